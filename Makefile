@@ -59,8 +59,10 @@ bench-operators: build $(VENV)/bench.installed
 	$(WITH_ULNA) bench/race.py $(BUILD)/operators/float32 $(BUILD)/operators/int8 --seconds 0.2 --starts 1 $(ARGS)
 
 bench-page: build $(VENV)/bench.installed $(BUILD)/suite/built
-	$(WITH_ULNA) bench/race.py $(SHARED)/models $(BUILD)/suite/float32 $(BUILD)/suite/int8 --json $(BUILD)/race.json $(ARGS)
-	$(VENV)/bin/python bench/summary.py $(BUILD)/race.json docs/speed.md
+	$(WITH_ULNA) bench/race.py $(SHARED)/models --also avx2 --seconds 0.15 --starts 1 --json $(BUILD)/real.json $(ARGS)
+	$(WITH_ULNA) bench/race.py $(BUILD)/suite/int8 --also avx2 --seconds 0.3 --json $(BUILD)/int8.json $(ARGS)
+	$(WITH_ULNA) bench/race.py $(BUILD)/suite/float32 --also fast,bf16,avx2 --seconds 0.3 --json $(BUILD)/float32.json $(ARGS)
+	$(VENV)/bin/python bench/summary.py $(BUILD)/real.json $(BUILD)/int8.json $(BUILD)/float32.json docs/speed.md
 
 bench-opencl: build $(VENV)/bench.installed
 	@tools/install-packages libclblast1

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +79,8 @@ def load_openvino(job: Job) -> Loaded:
     order = in_file_order(model.outputs, output_names)
     if any(port.get_partial_shape().is_dynamic for port in model.inputs):  # It is much faster on fixed shapes.
         model.reshape({place: list(array.shape) for place, array in feed.items()})
+    if job.precision == "bf16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        raise RuntimeError("this CPU has no bf16")
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "NUM_STREAMS": 1,
@@ -106,6 +108,8 @@ class Engine:
     package: str
     suffixes: tuple[str, ...]
     load: Callable[[Job], Loaded]
+    precision: str | None = None  # In place of the race's.
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 ENGINES = {
@@ -113,6 +117,30 @@ ENGINES = {
     "ONNX Runtime": Engine("onnxruntime", "onnxruntime", (".onnx",), load_onnxruntime),
     "LiteRT": Engine("ai_edge_litert.interpreter", "ai-edge-litert", (".tflite",), load_litert),
     "OpenVINO": Engine("openvino", "openvino", (".onnx", ".tflite"), load_openvino),
+}
+PEERS = tuple(engine for engine in ENGINES if engine != "ulna")
+ENGINES |= {
+    "ulna fast": replace(ENGINES["ulna"], precision="fast"),
+    "ulna bf16": replace(ENGINES["ulna"], precision="bf16"),
+    "OpenVINO bf16": replace(ENGINES["OpenVINO"], precision="bf16"),
+    "ulna AVX2": replace(ENGINES["ulna"], environment={"ULNA_ISA": "avx2"}),
+    "OpenVINO AVX2": replace(ENGINES["OpenVINO"], environment={"ONEDNN_MAX_CPU_ISA": "AVX2"}),
+}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A further comparison within a race. Its own engines never count as peers of the main one."""
+
+    title: str
+    ours: str
+    rivals: tuple[str, ...]
+
+
+CONTESTS = {
+    "fast": Contest("`fast` against the peers' float32", "ulna fast", PEERS),
+    "bf16": Contest("`bf16` against OpenVINO's bf16", "ulna bf16", ("OpenVINO bf16",)),
+    "avx2": Contest("AVX2 against OpenVINO's AVX2", "ulna AVX2", ("OpenVINO AVX2",)),
 }
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import table
 from answers import Answers, invent_inputs
-from engines import ENGINES, Job
+from engines import CONTESTS, ENGINES, PEERS, Job
 from runner import EngineFailure, Runner
 from table import Result, Row
 
@@ -32,6 +32,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def contests(text: str) -> list[str]:
+    if not CONTESTS.keys() >= set(text.split(",")):
+        raise argparse.ArgumentTypeError(f"choose among {', '.join(CONTESTS)}")
+    return text.split(",")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
@@ -44,6 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--precision", choices=TOLERANCES, default="f32", help="ulna's; the peers keep float32, but for OpenVINO's bf16"
     )
+    add("--also", default=[], type=contests, help=f"further contests, between commas: {', '.join(CONTESTS)}")
     add("--no-peers", action="store_true", help="time ulna alone")
     add("--json", type=Path, help="also write every measurement to this file")
     arguments = parser.parse_args()
@@ -98,12 +105,15 @@ def race(path: Path, engines: list[str], threads: int, arguments: argparse.Names
         return Row(path.name, {"ulna": Result(failure=str(error))})
     path.read_bytes()  # So that the first engine does not pay for the disk.
     job = Job(path, answers.inputs, threads, arguments.precision)
-    results = {engine: Result() for engine in engines if path.suffix in ENGINES[engine].suffixes}
+    entrants = [engine for engine in engines if path.suffix in ENGINES[engine].suffixes]
+    results = {engine: Result(is_extra=engine not in ("ulna", *PEERS)) for engine in entrants}
+    precisions = {engine: ENGINES[engine].precision or arguments.precision for engine in entrants}
     runners: dict[str, Runner] = {}
     try:
         for engine, result in results.items():
             try:
-                runners[engine] = start(engine, job, arguments.starts, result)
+                job = dataclasses.replace(job, precision=precisions[engine])
+                runners[engine] = start(engine, job, 1 if result.is_extra else arguments.starts, result)
                 job = dataclasses.replace(job, names=runners[engine].start.names)
             except EngineFailure as failure:
                 result.failure = str(failure)
@@ -113,10 +123,10 @@ def race(path: Path, engines: list[str], threads: int, arguments: argparse.Names
             runner.close()
 
     # Without stored answers, the first peer's stand in for them.
-    for engine in sorted(runners, key=lambda name: name == "ulna"):
+    for engine in sorted(runners, key=lambda name: name not in PEERS):
         answers.outputs = answers.outputs or runners[engine].start.outputs
         results[engine].error = answers.error(runners[engine].start.outputs)
-        results[engine].is_wrong = results[engine].error > max(answers.tolerance, TOLERANCES[arguments.precision])
+        results[engine].is_wrong = results[engine].error > max(answers.tolerance, TOLERANCES[precisions[engine]])
     return Row(path.name, results)
 
 
@@ -130,23 +140,44 @@ def describe_cpu() -> str:
     return f"{facts.get('model name', platform.machine())} ({', '.join(details)})"
 
 
+def describe_machine(engines: list[str]) -> str:
+    titles: dict[str, str] = {}
+    for engine in engines:
+        titles.setdefault(ENGINES[engine].package, engine)
+    try:
+        versions = [f"{title} {importlib.metadata.version(name)}" for name, title in titles.items() if name != "ulna"]
+    except importlib.metadata.PackageNotFoundError as missing:
+        sys.exit(f"{missing.name} is not installed: `make bench` installs the peers")
+    return "; ".join([describe_cpu(), *versions])
+
+
+def choose_engines(arguments: argparse.Namespace) -> list[str]:
+    chosen = ["ulna", *PEERS]
+    for name in arguments.also:
+        chosen += [CONTESTS[name].ours, *CONTESTS[name].rivals]
+    return [engine for engine in dict.fromkeys(chosen) if is_ours(engine) or not arguments.no_peers]
+
+
+def is_ours(engine: str) -> bool:
+    return ENGINES[engine].package == "ulna"
+
+
+def has_fault(row: Row) -> bool:
+    return any(result.failure or result.is_wrong for engine, result in row.results.items() if is_ours(engine))
+
+
 def main() -> int:
     arguments = parse_arguments()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's own pool spins as each process starts.
     groups = find_models(arguments.places, arguments.only)
     if not groups:
         sys.exit("no .onnx or .tflite model is chosen")
-    peers = [] if arguments.no_peers else [engine for engine in ENGINES if engine != "ulna"]
-    try:
-        versions = [f"{peer} {importlib.metadata.version(ENGINES[peer].package)}" for peer in peers]
-    except importlib.metadata.PackageNotFoundError as missing:
-        sys.exit(f"{missing.name} is not installed: `make bench` installs the peers")
-    machine = "; ".join([describe_cpu(), *versions, f"precision {arguments.precision}"])
+    engines = choose_engines(arguments)
+    machine = f"{describe_machine(engines)}; precision {arguments.precision}"
     print(machine)
 
-    engines = ["ulna", *peers]
     records = []
-    has_fault = False
+    status = 0
     for group, paths in groups.items():
         for threads in arguments.threads:
             print(f"\n### {group}, {threads} thread{'s' * (threads > 1)}\n\n{table.header(engines)}", flush=True)
@@ -155,11 +186,14 @@ def main() -> int:
                 rows.append(race(path, engines, threads, arguments))
                 print(table.row_line(rows[-1], engines), flush=True)
             print(table.footer(rows, engines), flush=True)
+            for contest in (CONTESTS[name] for name in arguments.also):
+                mean = table.mean_speed_up(row.between(contest.ours, contest.rivals) for row in rows)
+                print(f"- {contest.title}: {mean}", flush=True)
             records += [{"group": group, "threads": threads, **dataclasses.asdict(row)} for row in rows]
-            has_fault |= any(row.results["ulna"].failure or row.results["ulna"].is_wrong for row in rows)
+            status |= any(map(has_fault, rows))
     if arguments.json:
         arguments.json.write_text(json.dumps({"machine": machine, "rows": records}, indent=1))
-    return int(has_fault)
+    return status
 
 
 if __name__ == "__main__":

@@ -63,6 +63,7 @@ def serve(engine: str, job: Job, connection: Connection) -> None:
     os.dup2(1, 2)
     try:
         keep_peers_offline()
+        os.environ |= ENGINES[engine].environment
         importlib.import_module(ENGINES[engine].module)
         start = time.perf_counter()
         loaded = ENGINES[engine].load(job)

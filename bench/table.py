@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass
@@ -15,6 +15,7 @@ class Result:
     error: float = 0
     is_wrong: bool = False
     failure: str = ""
+    is_extra: bool = False  # Shown, but not a peer.
 
     def run_ms(self) -> float:
         return statistics.median(self.run_seconds) * 1e3
@@ -34,16 +35,22 @@ class Row:
     def finishers(self) -> dict[str, Result]:
         return {engine: result for engine, result in self.results.items() if not result.failure}
 
-    def peers(self) -> list[Result]:
+    def peers(self) -> dict[str, Result]:
         """A peer with a wrong answer still counts, so that a tolerance never works in ulna's favour."""
-        return [result for engine, result in self.finishers().items() if engine != "ulna"]
+        return {name: result for name, result in self.finishers().items() if name != "ulna" and not result.is_extra}
+
+    def between(self, ours: str, rivals: Sequence[str]) -> "Row":
+        """With `ours` in ulna's place, and the rivals as its only peers."""
+        places = {ours: "ulna"} | {rival: rival for rival in rivals}
+        found = ((places[name], result) for name, result in self.results.items() if name in places)
+        return Row(self.model, {name: replace(result, is_extra=False) for name, result in found})
 
     def ratio(self, figure: Callable[[Result], float], peer_by: Callable[[Result], float]) -> float | None:
         """The figure of the peer that is best by `peer_by`, over ulna's."""
         ours = self.finishers().get("ulna")
         if ours is None or ours.is_wrong or not self.peers():
             return None
-        return figure(min(self.peers(), key=peer_by)) / figure(ours)
+        return figure(min(self.peers().values(), key=peer_by)) / figure(ours)
 
     def ratios(self) -> list[float | None]:
         return [
@@ -83,6 +90,11 @@ def row_line(row: Row, engines: Sequence[str]) -> str:
     speed, sooner, smaller = map(ratio_cell, row.ratios())
     times = [time_cell(row.results.get(engine)) for engine in engines]
     return line([row.model, *times, speed, start, sooner, peak, smaller])
+
+
+def mean_speed_up(rows: Iterable[Row]) -> str:
+    ratios = [ratio for row in rows if (ratio := row.ratios()[0]) is not None]
+    return f"{ratio_cell(statistics.geometric_mean(ratios))} over {len(ratios)}" if ratios else "no model to compare"
 
 
 def footer(rows: Sequence[Row], engines: Sequence[str]) -> str:

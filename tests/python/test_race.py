@@ -36,6 +36,13 @@ def test_the_mean_is_over_the_fastest_peer_of_each_model():
     assert footer(rows, []).startswith("| **geometric mean of 2** | **4.00x** |")
 
 
+def test_an_extra_engine_counts_only_in_its_own_contest():
+    seconds = {"ulna": 4, "peer": 8, "ulna fast": 1, "extra": 3}
+    row = Row("m", {name: Result([time], [1], 1, is_extra=time < 4) for name, time in seconds.items()})
+    contests = [row, row.between("ulna fast", ["peer"]), row.between("ulna fast", ["extra"])]
+    assert [contest.ratios()[0] for contest in contests] == [2, 8, 3]
+
+
 @pytest.mark.parametrize(("answer", "status"), [(1, 0), (2, 1)])
 def test_a_race_checks_the_answer(root, tmp_path, answer, status):
     (tmp_path / "m.onnx").write_bytes(identity("f4", [1]))
