@@ -1,5 +1,6 @@
 // What a model says of itself: its inputs, outputs and nodes.
 #include "convert.h"
+#include "core/text.h"
 
 namespace ulna::python {
 namespace {
@@ -97,7 +98,8 @@ void bind_tensor_info(nb::module_& module) {
       .def_prop_ro("quantization", [](const TensorInfo& info) { return quantization_of(info.type); })
       .def("quantize", quantize, "real"_a, "Real numbers as this tensor stores them.")
       .def("dequantize", dequantize, "stored"_a, "The real numbers that stored ones stand for.")
-      .def("__repr__", [](const TensorInfo& info) { return to_python(format("<{}: {}>", info.name, info.type)); });
+      .def("__repr__",
+           [](const TensorInfo& info) { return to_python(format("<{}: {}>", printable(info.name), info.type)); });
 }
 
 }  // namespace ulna::python

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "core/text.h"
 #include "formats/import.h"
 #include "optimize/optimize.h"
 #include "runtime/program.h"
@@ -49,13 +50,16 @@ struct Model::Loaded {
   std::vector<Session> idle_sessions;
 };
 
-// Runs `work`, and starts any Error with the model's name.
+// Runs `work`, and starts any Error with the model's name. Whatever the file calls its parts, the message is plain
+// text.
 template <class Work>
 decltype(auto) within_model(const std::string& name, const Work& work) {
   try {
-    return name.empty() ? work() : within(name, work);
+    return work();
+  } catch (const Error& error) {
+    fail("{}{}{}", printable(name), name.empty() ? "" : ": ", printable(error.what()));
   } catch (const std::bad_alloc&) {
-    fail("{}{}out of memory", name, name.empty() ? "" : ": ");
+    fail("{}{}out of memory", printable(name), name.empty() ? "" : ": ");
   }
 }
 

@@ -4,6 +4,8 @@
 
 #include <mutex>
 
+#include "core/text.h"
+
 namespace ulna {
 namespace {
 
@@ -27,7 +29,7 @@ void log(Severity severity, std::string_view message) {
   std::unique_lock lock(log_mutex);
   const LogCallback callback = log_callback;
   lock.unlock();
-  if (callback) callback(severity, message);
+  if (callback) callback(severity, printable(message));
 }
 
 }  // namespace ulna

@@ -124,7 +124,7 @@ def described(metadata, compression=zipfile.ZIP_STORED):
     content = io.BytesIO(pack(file))
     with zipfile.ZipFile(content, "a", compression) as archive:
         archive.writestr("other.txt", "no")
-        archive.writestr("labels.txt", "cat\r\n\nsea lion\nant\n")
+        archive.writestr("labels.txt", "\ufeffcat\r\n\nsea lion\nant\n\r\n")
     return content.getvalue()
 
 

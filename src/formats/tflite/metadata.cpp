@@ -1,5 +1,6 @@
 // What a file says about itself, and the labels in the zip archive at its end. The model runs without either, so
 // damage here is only a warning.
+#include "core/text.h"
 #include "formats/tflite/file.h"
 #include "formats/tflite/metadata_generated.h"
 
@@ -43,6 +44,7 @@ std::vector<std::string> lines(std::string_view content) {
     if (line.ends_with('\r')) line.remove_suffix(1);
     result.emplace_back(line);
   }
+  while (!result.empty() && result.back().empty()) result.pop_back();
   return result;
 }
 
@@ -57,7 +59,7 @@ std::vector<std::string> labels(const File& file, const about::Subgraph& subgrap
         log(Severity::info, format("the labels \"{}\" are not packed into the file", name));
       else if (content->empty())
         log(Severity::warning, format("the labels \"{}\" can't be read", name));
-      return lines(content.value_or(""));
+      return lines(without_mark(content.value_or("")));
     }
   }
   return {};
@@ -84,7 +86,10 @@ void read_description(const File& file, Bytes bytes, Imported& imported) {
   const about::Subgraph& subgraph = *model.subgraphs()->Get(0);
   imported.labels = labels(file, subgraph);
   if (length(subgraph.inputs()) == 0) return;
-  for (const about::Step* step : tables(subgraph.inputs()->Get(0)->steps())) {
+  const about::Tensor& input = *subgraph.inputs()->Get(0);
+  if (const about::Sound* sound = input.content() != nullptr ? input.content()->kind_as_Sound() : nullptr)
+    if (sound->rate() > 0) metadata["sample_rate"] = format("{}", sound->rate());
+  for (const about::Step* step : tables(input.steps())) {
     if (const about::Normalization* normalization = step->processing_as_Normalization()) {
       metadata["mean"] = with_commas(normalization->mean());
       metadata["std"] = with_commas(normalization->deviation());
