@@ -7,7 +7,8 @@ TRIALS ?= 3
 SHARED := ../shared
 
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libfmt-dev libhwy-dev flatbuffers-compiler libflatbuffers-dev \
-  libprotozero-dev libcli11-dev nlohmann-json3-dev libstb-dev libexif-dev libsndfile1-dev libminizip-dev zlib1g-dev
+  libprotozero-dev libcli11-dev nlohmann-json3-dev libstb-dev libjpeg62-turbo-dev libexif-dev libsndfile1-dev \
+  libminizip-dev zlib1g-dev
 OPENCL_PACKAGES := opencl-clhpp-headers ocl-icd-opencl-dev
 PYTHON_PACKAGES := python3-dev python3-venv
 TEST_PACKAGES := libgtest-dev libgmock-dev pocl-opencl-icd oclgrind

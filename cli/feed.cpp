@@ -1,6 +1,7 @@
 #include "feed.h"
 
 #include <algorithm>
+#include <charconv>
 #include <random>
 
 #include "core/system.h"
@@ -8,8 +9,6 @@
 
 namespace ulna::cli {
 namespace {
-
-bool is_npz(const std::string& path) { return path.ends_with(".npz"); }
 
 // "16000" and "1,2,3" are values, unless there is such a file.
 bool is_literal(const std::string& text) {
@@ -66,116 +65,148 @@ Fitted invent(const Type& declared) {
   return {real.cast(type.dtype).as(type), format("invented {}, random from {} to {}", type, low, high)};
 }
 
-class Feeder {
- public:
-  Feeder(const Model& model, const FeedSettings& settings) : settings_(settings), inputs_(model.inputs()) {
-    const auto& stored = model.metadata();
-    if (settings.mean.empty() && settings.deviation.empty() && stored.contains("mean") && stored.contains("std")) {
-      settings_.mean = stored.at("mean");
-      settings_.deviation = stored.at("std");
-    }
-    feed_.tensors.resize(inputs_.size());
+Fitted invent_zeros(const Type& declared) {
+  const Type type = declared.with(invent_shape(declared.shape));
+  return {Tensor::zeros(type), format("invented {}, all zeros", type)};
+}
+
+Tensor fit_array(const Tensor& array, const Type& type) {
+  require(array.dtype() == type.dtype && may_equal(array.shape(), type.shape), "expected {}, not {}", type, array);
+  return array;
+}
+
+}  // namespace
+
+size_t index_of(const std::vector<TensorInfo>& tensors, const std::string& name, std::string_view kind) {
+  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
+  if (found != tensors.end()) return found - tensors.begin();
+  std::string names;
+  for (const TensorInfo& tensor : tensors) names += format("{}\"{}\"", names.empty() ? "" : ", ", tensor.name);
+  fail("the model has no {} \"{}\"; it has {}", kind, name, names.empty() ? "none" : names);
+}
+
+Tensor parse_array(Bytes bytes, const Type& type, std::string_view name) {
+  if (is_npy(bytes)) return fit_array(parse_npy(bytes), type);
+  return fit_numbers(parse_numbers(as_text(bytes), type.dtype, name), type);
+}
+
+Feeder::Feeder(const Model& model, const FeedSettings& settings)
+    : fit_settings_(settings), quantizes_(settings.quantizes), inputs_(model.inputs()) {
+  const auto& stored = model.metadata();
+  if (settings.mean.empty() && settings.deviation.empty() && stored.contains("mean") && stored.contains("std")) {
+    fit_settings_.mean = stored.at("mean");
+    fit_settings_.deviation = stored.at("std");
   }
-
-  Feed read(Missing missing) {
-    for (const std::string& text : settings_.shapes) set_shape(text);
-    for (const std::string& text : settings_.named) {
-      const auto [name, value] = split_assignment("-i", text);
-      read_value(index_of(name), value, is_literal(value));
-    }
-    for (const std::string& path : settings_.files)
-      if (is_npz(path)) within(path, [&] { read_archive(path); });
-    for (const std::string& path : settings_.files)
-      if (!is_npz(path)) read_value(next_open(path), path, false);
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (feed_.tensors[i]) continue;
-      require_usage(missing == Missing::invent, "input \"{}\", {}, is not given: name a file, or use -i NAME=VALUE",
-                    inputs_[i].name, inputs_[i].type);
-      set(i, within(place(i), [&] { return invent(inputs_[i].type); }));
-    }
-    return std::move(feed_);
+  if (settings.rate == 0 && stored.contains("sample_rate")) {
+    const std::string& rate = stored.at("sample_rate");
+    std::from_chars(rate.data(), rate.data() + rate.size(), fit_settings_.rate);
   }
-
- private:
-  std::string place(size_t index) const { return format("input \"{}\"", inputs_[index].name); }
-
-  size_t index_of(const std::string& name) const {
-    const auto found = std::ranges::find(inputs_, name, &TensorInfo::name);
-    if (found != inputs_.end()) return found - inputs_.begin();
-    std::string names;
-    for (const TensorInfo& input : inputs_) names += format("{}\"{}\"", names.empty() ? "" : ", ", input.name);
-    fail("the model has no input \"{}\"; it has {}", name, names.empty() ? "none" : names);
+  feed_.tensors.resize(inputs_.size());
+  for (const std::string& text : settings.shapes) {
+    const auto [name, dims] = split_assignment("--shape", text);
+    set_shape(index_of(inputs_, name, "input"), dims);
   }
-
-  size_t next_open(const std::string& what) const {
-    const auto open = std::ranges::find_if(feed_.tensors, [](const Tensor& tensor) { return !tensor; });
-    require_usage(open != feed_.tensors.end(), "no input is left for {}: the model has {}", what, inputs_.size());
-    return open - feed_.tensors.begin();
+  for (const std::string& text : settings.named) {
+    const auto assignment = split_assignment("-i", text);
+    const size_t index = index_of(inputs_, assignment.first, "input");
+    const std::string& value = assignment.second;
+    if (is_literal(value))
+      set(index, value, [&](const Type& type) { return take_numbers(type, std::bind_front(fit_literal, value)); });
+    else
+      read_input(index, value);
   }
+}
 
-  void set(size_t index, const Fitted& fitted) {
-    require_usage(!feed_.tensors[index], "{} is given twice", place(index));
-    feed_.tensors[index] = fitted.tensor;
-    if (fitted.how.empty()) return;
-    feed_.notes.push_back(format("{}: {}", place(index), fitted.how));
-    note(feed_.notes.back());
+size_t Feeder::open_count() const {
+  return std::ranges::count_if(feed_.tensors, [](const Tensor& tensor) { return !tensor; });
+}
+
+void Feeder::set_shape(size_t index, const std::string& dims) {
+  Type& type = inputs_[index].type;
+  within(format("{}: shape {}", place(index), dims), [&] {
+    const Shape shape(parse_numbers(dims, DType::u32).integers());
+    require(may_equal(shape, type.shape), "the model takes {}", type.shape);
+    type.shape = shape;
+  });
+}
+
+void Feeder::read_input(size_t index, const std::string& path) {
+  set(index, path, [&](const Type& type) { return read_file(path, type); });
+}
+
+void Feeder::read_files(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths)
+    if (is_npz(path)) within(path, [&] { read_archive(path); });
+  for (const std::string& path : paths)
+    if (!is_npz(path)) read_input(next_open(path), path);
+}
+
+Feed Feeder::finish(Missing missing) {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (feed_.tensors[i]) continue;
+    require_usage(missing != Missing::refuse, "input \"{}\", {}, is not given: name a file, or use -i NAME=VALUE",
+                  inputs_[i].name, inputs_[i].type);
+    set(i, "", missing == Missing::zeros ? invent_zeros : invent);
   }
+  return feed_;
+}
 
-  void set_shape(const std::string& text) {
-    const auto [name, value] = split_assignment("--shape", text);
-    Type& type = inputs_[index_of(name)].type;
-    within("--shape " + text, [&] {
-      const Shape shape(parse_numbers(value, DType::u32).integers());
-      require(may_equal(shape, type.shape), "the model takes {}", type.shape);
-      type.shape = shape;
-    });
+std::string Feeder::place(size_t index) const { return format("input \"{}\"", inputs_[index].name); }
+
+size_t Feeder::next_open(const std::string& what) const {
+  const auto open = std::ranges::find_if(feed_.tensors, [](const Tensor& tensor) { return !tensor; });
+  require_usage(open != feed_.tensors.end(), "no input is left for {}: the model has {}", what, inputs_.size());
+  return open - feed_.tensors.begin();
+}
+
+void Feeder::set(size_t index, const std::string& source, const std::function<Fitted(const Type&)>& make) {
+  require_usage(!feed_.tensors[index], "{} is given twice", place(index));
+  const Fitted fitted =
+      within(place(index) + (source.empty() ? "" : ": ") + source, [&] { return make(inputs_[index].type); });
+  feed_.tensors[index] = fitted.tensor;
+  if (!fitted.how.empty()) feed_.notes.push_back(format("{}: {}", place(index), fitted.how));
+  if (!fitted.view || feed_.view) return;
+  feed_.view = fitted.view;
+  feed_.picture_path = source;
+}
+
+Fitted Feeder::read_file(const std::string& path, const Type& type) {
+  const MappedFile file(path);
+  const Bytes bytes = file.bytes();
+  require(!bytes.empty(), "is empty");
+  if (is_picture(bytes) || is_sound(bytes)) {
+    feed_.has_media = true;
+    return is_sound(bytes) ? fit_sound(read_sound(path), type, fit_settings_) : fit_picture(bytes, type, fit_settings_);
   }
-
-  void read_value(size_t index, const std::string& value, bool is_literal) {
-    const Type& type = inputs_[index].type;
-    set(index, within(format("{}: {}", place(index), value),
-                      [&] { return is_literal ? Fitted{fit_literal(value, type), ""} : read_file(value, type); }));
-  }
-
-  Fitted read_file(const std::string& path, const Type& type) {
-    const MappedFile file(path);
-    const Bytes bytes = file.bytes();
-    require(!bytes.empty(), "is empty");
+  return take_numbers(type, [&](const Type& given) {
     if (is_npz(path)) {
       const Arrays arrays = read_npz(path);
       require(arrays.size() == 1, "holds {} arrays for one input", arrays.size());
-      return fit_array(arrays[0].second, type);
+      return fit_array(arrays[0].second, given);
     }
-    if (is_npy(bytes) || path.ends_with(".npy")) return fit_array(parse_npy(bytes), type);
-    if (is_picture(bytes) || is_sound(bytes)) {
-      feed_.has_media = true;
-      return is_sound(bytes) ? fit_sound(read_sound(path), type) : fit_picture(bytes, type, settings_);
-    }
-    require(is_text(bytes), "is not JPEG, PNG, BMP, WAV, FLAC, .npy, .npz or UTF-8 text");
-    return {fit_numbers(parse_numbers(as_text(bytes), type.dtype), type), ""};
+    require(is_npy(bytes) || !path.ends_with(".npy"), "is not a .npy file");
+    require(is_npy(bytes) || is_text(bytes), "is not JPEG, PNG, BMP, WAV, FLAC, .npy, .npz or text");
+    return parse_array(bytes, given);
+  });
+}
+
+// The numbers are stored ones, unless they are to be quantized.
+Fitted Feeder::take_numbers(const Type& type, const std::function<Tensor(const Type&)>& read) const {
+  if (!quantizes_ || !type.is_quantized()) return {read(type)};
+  return {read({DType::f32, type.shape}).encoded(type)};
+}
+
+// By name. numpy.savez calls the arrays that it gets without names arr_0, arr_1 and so on, and these go in order.
+void Feeder::read_archive(const std::string& path) {
+  const MappedFile readable(path);
+  for (const auto& member : read_npz(path)) {
+    const std::string& name = member.first;
+    const bool is_unnamed = name.starts_with("arr_") && std::ranges::count(inputs_, name, &TensorInfo::name) == 0;
+    set(is_unnamed ? next_open(name) : index_of(inputs_, name, "input"), "", [&](const Type& type) {
+      return take_numbers(type, [&](const Type& given) { return fit_array(member.second, given); });
+    });
   }
-
-  static Fitted fit_array(const Tensor& array, const Type& type) {
-    require(array.dtype() == type.dtype && may_equal(array.shape(), type.shape), "expected {}, not {}", type, array);
-    return {array, ""};
-  }
-
-  // By name. numpy.savez calls the arrays that it gets without names arr_0, arr_1 and so on, and these go in order.
-  void read_archive(const std::string& path) {
-    const MappedFile readable(path);
-    for (const auto& [name, array] : read_npz(path)) {
-      const bool is_unnamed = name.starts_with("arr_") && std::ranges::count(inputs_, name, &TensorInfo::name) == 0;
-      const size_t index = is_unnamed ? next_open(name) : index_of(name);
-      set(index, within(place(index), [&] { return fit_array(array, inputs_[index].type); }));
-    }
-  }
-
-  FeedSettings settings_;
-  std::vector<TensorInfo> inputs_;
-  Feed feed_;
-};
-
-}  // namespace
+}
 
 Parameters FeedSettings::parameters() {
   return {
@@ -185,11 +216,17 @@ Parameters FeedSettings::parameters() {
       {"--mean", "N[,N,N]", "Subtracted from a picture's pixels, which run from 0 to 255", &mean},
       {"--std", "N[,N,N]", "Divides the pixels after that", &deviation},
       {"--bgr", "", "Give a picture's channels as blue, green, red", &is_bgr},
+      {"--rate", "HZ", "Resample a sound (default: to the model's own rate, if it has one)", &rate},
+      {"--quantize", "", "Arrays and numbers for a quantized input are real numbers", &quantizes},
   };
 }
 
 Feed read_feed(const Model& model, const FeedSettings& settings, Missing missing) {
-  return Feeder(model, settings).read(missing);
+  Feeder feeder(model, settings);
+  feeder.read_files(settings.files);
+  Feed feed = feeder.finish(missing);
+  for (const std::string& text : feed.notes) note(text);
+  return feed;
 }
 
 }  // namespace ulna::cli

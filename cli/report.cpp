@@ -4,34 +4,14 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "files/files.h"
-
 namespace ulna::cli {
 namespace {
-
-// ASCII's and Latin-1's controls, which steer a terminal, and those that turn the direction of writing.
-bool is_control(std::string_view character) {
-  return character < " " || (character >= "\x7F" && character < "\xC2\xA0") ||
-         (character >= "\xE2\x80\xA8" && character < "\xE2\x80\xAF") ||
-         (character >= "\xE2\x81\xA6" && character < "\xE2\x81\xAA");
-}
 
 size_t width_of(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    const std::string_view character = text.substr(0, character_size(text));
-    const bool is_plain = !is_control(character);
-    result += is_plain ? std::string(character) : format("\\x{:02x}", static_cast<uint8_t>(text[0]));
-    text.remove_prefix(is_plain ? character.size() : 1);
-  }
-  return result;
-}
 
 void note(std::string_view message) { std::fprintf(stderr, "ulna: %s\n", printable(message).c_str()); }
 

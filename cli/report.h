@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/text.h"
 #include "ulna/model.h"
 
 namespace ulna::cli {
@@ -12,8 +13,6 @@ namespace ulna::cli {
 using Json = nlohmann::ordered_json;
 using Table = std::vector<std::vector<std::string>>;
 
-// With control characters, and bytes that aren't UTF-8, spelled as \xNN.
-std::string printable(std::string_view text);
 void note(std::string_view message);
 void print_line(std::string_view line);
 // `alignment` has one of < and > for each column.

@@ -3,7 +3,7 @@
 
 #include "core/system.h"
 #include "feed.h"
-#include "findings.h"
+#include "media/findings.h"
 #include "report.h"
 
 namespace ulna::cli {

@@ -20,6 +20,7 @@ inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const ch
 
 // `write` fills a temporary file, which takes the place of `path` only if all went well.
 void write_whole(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& write);
+// A pipe or device is written as it is.
 void write_whole(const std::filesystem::path& path, std::string_view contents);
 
 bool is_npy(Bytes bytes);
@@ -30,19 +31,13 @@ std::string to_npy(const Tensor& tensor);
 Arrays read_npz(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const Arrays& arrays);
 
-// UTF-8, with no zero byte.
+// Text is UTF-8, or UTF-16 after a byte-order mark. This is false if the start is neither, or holds a zero.
 bool is_text(Bytes bytes);
-// The bytes of the first character, or 0 if it isn't UTF-8.
-size_t character_size(std::string_view text);
-// A list of numbers, split by white space, commas, colons or semicolons.
-Tensor parse_numbers(std::string_view text, DType dtype);
+// A list of numbers, split by white space, commas, colons or semicolons. Brackets and # comments are passed over, and
+// so is a leading "`name`: ".
+Tensor parse_numbers(std::string_view text, DType dtype, std::string_view name = {});
 // One label a line. If the lines are numbered, each goes to its number, and the gaps are empty.
 std::vector<std::string> parse_labels(std::string_view text);
-
-bool is_picture(Bytes bytes);
-// Upright, as uint16[height, width, channels]: grey, RGB or RGBA.
-Tensor decode_picture(Bytes bytes, int channels);
-Tensor resize_picture(const Tensor& picture, int64_t height, int64_t width);
 
 struct Sound {
   std::vector<float> samples;  // One channel, from -1 to 1.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/system.h"
+#include "core/text.h"
 #include "files/files.h"
 
 namespace ulna::cli {

@@ -1,4 +1,4 @@
-#include "findings.h"
+#include "media/findings.h"
 
 #include <algorithm>
 #include <cmath>

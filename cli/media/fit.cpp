@@ -1,8 +1,9 @@
-// Fits pictures and sounds to an input's size, layout and encoding.
+#include "media/fit.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "feed.h"
+#include "media/resample.h"
 
 namespace ulna::cli {
 namespace {
@@ -86,15 +87,20 @@ Shape shape_for(const Shape& shape, int64_t count) {
   return result;
 }
 
-Fitted fit_picture(Bytes file, const Type& type, const FeedSettings& settings) {
+Fitted fit_picture(Bytes file, const Type& type, const FitSettings& settings) {
   const Layout layout = layout_of(type);
   const int64_t channels = layout.channels ? type.shape[*layout.channels] : 1;
-  const Tensor original = decode_picture(file, static_cast<int>(channels));
+  const auto size_or = [&](Size open) {
+    return Size{is_known(type.shape[layout.height]) ? type.shape[layout.height] : open.height,
+                is_known(type.shape[layout.width]) ? type.shape[layout.width] : open.width};
+  };
+  const Picture original = decode_picture(file, static_cast<int>(channels), size_or({kMostPixels, kMostPixels}));
+  const Size size = size_or(original.size);
   Shape shape = type.shape;
-  if (!is_known(shape[layout.height])) shape[layout.height] = original.shape()[0];
-  if (!is_known(shape[layout.width])) shape[layout.width] = original.shape()[1];
+  shape[layout.height] = size.height;
+  shape[layout.width] = size.width;
   std::ranges::replace_if(shape, std::not_fn(is_known), 1);
-  const Tensor picture = resize_picture(original, shape[layout.height], shape[layout.width]);
+  const Tensor picture = resize_picture(original.pixels, size);
 
   const auto [mean, deviation] = settings.mean.empty() && settings.deviation.empty()
                                      ? usual_normalization(type, channels)
@@ -104,24 +110,34 @@ Fitted fit_picture(Bytes file, const Type& type, const FeedSettings& settings) {
   const bool is_planar = layout.channels < layout.height;
   const bool swaps_colours = settings.is_bgr && channels >= 3;
   const int64_t area = picture.count() / channels;
-  const uint16_t* pixels = picture.elements<uint16_t>().data();
+  const float* pixels = picture.elements<float>().data();
   const Tensor real = Tensor::uninitialized({DType::f32, shape});
   for (int64_t channel = 0; channel < channels; ++channel) {
-    const uint16_t* from = pixels + (swaps_colours && channel < 3 ? 2 - channel : channel);
+    const float* from = pixels + (swaps_colours && channel < 3 ? 2 - channel : channel);
     float* to = real.elements<float>().data() + (is_planar ? channel * area : channel);
-    const double shift = mean[channel % mean.size()];
-    const double divisor = deviation[channel % deviation.size()];
-    for (int64_t i = 0; i < area; ++i)
-      to[is_planar ? i : i * channels] = static_cast<float>((from[i * channels] / 257.0 - shift) / divisor);
+    const auto shift = static_cast<float>(mean[channel % mean.size()]);
+    const auto divisor = static_cast<float>(deviation[channel % deviation.size()]);
+    for (int64_t i = 0; i < area; ++i) to[is_planar ? i : i * channels] = (from[i * channels] - shift) / divisor;
   }
   const std::string colours =
       channels == 1 ? "grey" : format("{}{}", swaps_colours ? "BGR" : "RGB", channels == 4 ? "A" : "");
-  return {encode(real, type),
-          format("{}x{} picture as {}x{} {}, --mean {} --std {}", original.shape()[1], original.shape()[0],
-                 shape[layout.width], shape[layout.height], colours, listed(mean), listed(deviation))};
+  std::string how = format("{}x{} picture as {}x{} {}, --mean {} --std {}", original.size.width, original.size.height,
+                           size.width, size.height, colours, listed(mean), listed(deviation));
+  if (original.is_turned) how += ", turned upright";
+  if (original.has_alpha && channels != 4) how += ", alpha dropped";
+  return {encode(real, type), how, View{size, is_planar}};
 }
 
-Fitted fit_sound(Sound sound, const Type& type) {
+Fitted fit_sound(Sound sound, const Type& type, const FitSettings& settings) {
+  std::string how = format("{} samples at {} Hz as one channel", sound.samples.size(), sound.rate);
+  if (settings.rate > 0 && settings.rate != sound.rate) {
+    // What would be cut off is not worth resampling. A second more keeps the filter's edge away.
+    if (type.shape.is_static())
+      sound.samples.resize(
+          std::min<size_t>(sound.samples.size(), times(type.shape.count() / settings.rate + 2, sound.rate)));
+    sound = resample(sound, settings.rate);
+    how += format(", resampled to {} Hz", sound.rate);
+  }
   const int64_t given = std::ssize(sound.samples);
   const Shape shape = shape_for(type.shape, given);
   require(shape.count() > 1 && std::ranges::max(shape) == shape.count(), "{} can't hold a row of samples", type);
@@ -131,7 +147,6 @@ Fitted fit_sound(Sound sound, const Type& type) {
   require(!is_pcm || lowest(type.dtype) < 0, "{} can't hold signed samples", type);
   if (is_pcm)
     for (float& sample : sound.samples) sample *= static_cast<float>(-lowest(type.dtype));
-  std::string how = format("{} samples at {} Hz as one channel", given, sound.rate);
   if (given != shape.count())
     how += format(", {} to {}", given > shape.count() ? "cut" : "padded with silence", shape.count());
   return {encode(Tensor::of(sound.samples, shape), type), how};

@@ -41,6 +41,15 @@ def picture(pixels, kind="png", **options):
     return written(lambda file: Image.fromarray(pixels).save(file, kind, **options))
 
 
+def wav(frames, rate):
+    def write(file):
+        with wave.open(file, "wb") as sound:
+            sound.setparams((len(frames[0]), 2, rate, 0, "NONE", ""))
+            sound.writeframes(np.int16(frames).tobytes())
+
+    return written(write)
+
+
 @pytest.mark.parametrize("code", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"])
 @pytest.mark.parametrize(
     ("endianness", "order", "version"), [("<", "C", (1, 0)), (">", "C", (2, 0)), (">", "F", (3, 0))]
@@ -74,6 +83,10 @@ def test_npz_by_name_or_in_order(tmp_path, save, names):
         b"1\t2:3\r-4",
         b"1;2;\n+3; -4.0\n",
         b"1e0, 2, 0.3E1, -4",
+        b"# from savetxt\n1 2\n3 -4\n",
+        b"[[1, 2],\n [3, -4]]",
+        "\ufeff1 2\r\n3 -4\r\n".encode("utf-16-le"),
+        "\ufeff1 2\r\n3 -4\r\n".encode("utf-16-be"),
     ],
 )
 def test_numbers_in_text(read, text):
@@ -85,7 +98,14 @@ def test_integers_in_text_are_exact(read, dtype, number):
     assert read(str(number).encode(), dtype, []) == number
 
 
+@pytest.mark.parametrize(("dtype", "largest", "beyond"), [("f2", "65519", "65520"), ("f4", "3.4028235e38", "3.5e38")])
+def test_a_float_in_text_does_not_become_infinite(read, dtype, largest, beyond):
+    assert read(f"{largest} -inf 1e-400".encode(), dtype, [3]).tolist() == [np.finfo(dtype).max, -np.inf, 0]
+    assert f"{beyond} does not fit float" in read(beyond.encode(), dtype, [], status=1)
+
+
 NPZ = written(lambda file: np.savez(file, x=RGB))
+JPEG = picture(RGB, "jpeg")
 REFUSED = [
     ("x.npy", npy(RGB)[:-1], "needs 144 bytes, but the file has 143"),
     ("x.npy", npy(RGB)[:40], "cut off in its header"),
@@ -97,12 +117,16 @@ REFUSED = [
     ("x.npz", NPZ.replace(RGB.tobytes(), RGB[::-1].tobytes()), "checksum"),
     ("x.txt", b"", "is empty"),
     ("x.txt", b"1 2 3", "3 numbers do not fill uint8[6, 8, 3], which takes 144"),
-    ("x.txt", b"1 2\nthree", 'line 2: "three" is not a number'),
-    ("x.txt", b"1,2\n3,,4", "line 2: a number is left out"),
-    ("x.txt", b"256", "line 1: 256 does not fit uint8"),
+    ("x.txt", b"1 2\nthree", 'line 2, item 1: "three" is not a number'),
+    ("x.txt", b"1,2\n3,,4", "line 2, item 2: a number is left out"),
+    ("x.txt", b"256", "line 1, item 1: 256 does not fit uint8"),
     ("x.txt", b"1.5", "1.5 does not fit uint8"),
     ("x.txt", b"1,5;2,5", "write decimals with a point"),
-    ("x.txt", "1 2".encode("utf-16"), "UTF-8 text"),
+    ("x.txt", "1\n2".encode("utf-16")[:-1], "line 2 is not UTF-16 text"),
+    ("x.txt", b"1 2\n3 \xb5", "line 2 is not UTF-8 text"),
+    ("x.txt", b"1 +-2", 'line 1, item 2: "+-2" is not a number'),
+    ("x.jpeg", JPEG.replace(b"\0\x06\0\x08", b"\xea\x60\xea\x60"), "is 60000x60000, and the limit"),
+    ("x.jpeg", JPEG[:-40] + JPEG[-2:], "can't be decoded: Corrupt JPEG data"),
     *[(f"x.{kind}", picture(RGB, kind)[:-30], "picture is cut off") for kind in ("png", "jpeg", "bmp")],
 ]
 
@@ -143,12 +167,36 @@ def test_resizes_as_pillow_does(read, before, after):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_turns_a_photo_upright(read, orientation):
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_turns_a_photo_upright(read, orientation, kind):
     exif = Image.Exif()
     exif[0x112] = orientation
-    photo = picture(GREY, "jpeg", exif=exif)
+    photo = picture(GREY, kind, exif=exif)
     wanted = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(photo))), int)
     assert_allclose(read(photo, "u1", ["h", "w", 1])[..., 0], wanted, atol=1)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_decodes_a_jpeg_as_pillow_does(read, mode, progressive):
+    smooth = Image.fromarray(RGB).resize((80, 60), Image.Resampling.BICUBIC).convert(mode)
+    photo = written(lambda file: smooth.save(file, "jpeg", progressive=progressive))
+    assert_allclose(
+        read(photo, "u1", [60, 80, 3]), np.asarray(Image.open(io.BytesIO(photo)).convert("RGB"), int), atol=2
+    )
+
+
+def test_a_photo_that_is_shrunk_while_it_is_decoded_looks_the_same(read):
+    exif = Image.Exif()
+    exif[0x112] = 6
+    large = Image.fromarray(RGB).resize((1600, 400), Image.Resampling.BICUBIC)
+    photo = written(lambda file: large.save(file, "jpeg", quality=95, exif=exif))
+    wanted = ImageOps.exif_transpose(Image.open(io.BytesIO(photo))).resize((24, 96), Image.Resampling.BILINEAR)
+    assert_allclose(read(photo, "u1", [96, 24, 3]), np.asarray(wanted, int), atol=3)
+    assert (
+        "400x1600 picture as 24x96 RGB, --mean 0 --std 1, turned upright"
+        in command("run", "model.onnx", "input").stderr
+    )
 
 
 @pytest.mark.parametrize("shape", [[1, 48], [2, 6, 8, 3], [1, 6, 8, 5]])
@@ -161,12 +209,19 @@ def test_refuses_a_picture_where_none_fits(read, shape):
     [("f4", ["n", "t"], [[0.25, -1, 0]]), ("f4", [2], [0.25, -1]), ("i2", [1, 4], [[8192, -32768, 0, 0]])],
 )
 def test_fits_a_sound(read, dtype, shape, wanted):
-    def write_stereo(file):
-        with wave.open(file, "wb") as sound:
-            sound.setparams((2, 2, 16000, 0, "NONE", ""))
-            sound.writeframes(np.int16([[16384, 0], [-32768, -32768], [5, -5]]).tobytes())
+    assert read(wav([[16384, 0], [-32768, -32768], [5, -5]], 16000), dtype, shape).tolist() == wanted
 
-    assert read(written(write_stereo), dtype, shape).tolist() == wanted
+
+@pytest.mark.parametrize(("rate", "hertz"), [(8000, [440]), (44100, [440, 12000])])
+@pytest.mark.parametrize("length", ["t", 8000])
+def test_resamples_a_sound_and_drops_what_is_too_high(read, rate, hertz, length):
+    def tone(frequency, rate):
+        return np.sin(2 * np.pi * frequency * np.arange(3 * rate) / rate) / 4
+
+    sound = wav(32768 * sum(tone(each, rate) for each in hertz)[:, None], rate)
+    found = read(sound, "f4", [length], "--rate", 16000)
+    assert len(found) == (48000 if length == "t" else length)
+    assert_allclose(found[50:-50], tone(440, 16000)[50 : len(found) - 50], atol=1e-3)
 
 
 @pytest.fixture
@@ -184,7 +239,7 @@ def classify(tmp_path):
     "text",
     [
         "cat\ntench, Tinca\nbär",
-        "\ufeffcat\r\ntench, Tinca\r\nbär\r\n\r\n\r\n",
+        "cat\r\ntench, Tinca\r\nbär\r\n\r\n\r\n",
         "cat \rtench, Tinca\t\r bär\r",
         '"cat"\n"tench, Tinca"\n"bär"\n',
         "background\ncat\ntench, Tinca\nbär\n",
@@ -195,8 +250,9 @@ def classify(tmp_path):
         "1. cat\n2. tench, Tinca\n3. bär\n",
     ],
 )
-def test_labels_as_people_save_them(classify, text):
-    top = report(*classify(text.encode()))["outputs"][0]["top"]
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_labels_as_people_save_them(classify, text, encoding):
+    top = report(*classify(text.encode(encoding)))["outputs"][0]["top"]
     assert [entry["label"] for entry in top] == ["cat", "tench, Tinca", "bär"]
 
 
@@ -212,7 +268,7 @@ def test_labels_that_only_start_with_numbers(classify, labels):
         (b"a\nb\n", "its 2 labels fit no output; the model gives [1, 3]"),
         (b"a\nb\nc\nd\n", "its 4 labels fit no output"),
         ("a\nb\nbär".encode("latin-1"), "line 3 is not UTF-8"),
-        ("a\nb\nc".encode("utf-16"), "line 1 is not UTF-8"),
+        ("a\nb\nc".encode("utf-32"), "line 1 is not UTF-8"),
     ],
 )
 def test_refuses_bad_labels(classify, contents, cause):
