@@ -16,12 +16,15 @@
 #include <system_error>
 #include <vector>
 
+#include "ulna/allocator.h"
 #include "ulna/shape.h"
 
 namespace ulna {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+
+std::atomic<std::pmr::memory_resource*> callers_allocator = nullptr;
 
 std::mutex mappings_mutex;
 std::vector<std::span<const std::byte>> mappings;
@@ -46,10 +49,27 @@ int64_t cgroup_quota() {
   return quota > 0 && period > 0 ? std::max<int64_t>(quota / period, 1) : 0;
 }
 
+std::shared_ptr<std::byte> allocate_from(std::pmr::memory_resource& allocator, size_t size) try {
+  std::shared_ptr<std::byte> memory(
+      static_cast<std::byte*>(allocator.allocate(size, kAlignment)),
+      [&allocator, size](std::byte* block) { allocator.deallocate(block, size, kAlignment); });
+  // The compiler takes the alignment of what `allocate` returns for granted.
+  const volatile auto address = reinterpret_cast<uintptr_t>(memory.get());
+  require(address % kAlignment == 0, "the allocator's block is not aligned to {} bytes", kAlignment);
+  return memory;
+} catch (const std::bad_alloc&) {
+  fail("the allocator is out of memory for {} bytes", size);
+}
+
 }  // namespace
+
+std::pmr::memory_resource* set_allocator(std::pmr::memory_resource* allocator) {
+  return callers_allocator.exchange(allocator);
+}
 
 std::shared_ptr<std::byte> allocate(size_t size) {
   const size_t padded = size + kAlignment;
+  if (std::pmr::memory_resource* allocator = callers_allocator) return allocate_from(*allocator, padded);
   const bool is_large = size >= kHugePage;
   void* memory = nullptr;
   require(posix_memalign(&memory, is_large ? kHugePage : kAlignment, padded) == 0, "out of memory for {} bytes", size);
