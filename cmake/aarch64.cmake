@@ -1,6 +1,7 @@
 # Cross-builds for 64-bit Arm on Debian. Header-only libraries are the host's; the others are fetched once.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 
 cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH root)

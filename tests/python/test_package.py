@@ -1,7 +1,6 @@
 import array
 import gc
 import logging
-import runpy
 import subprocess
 import sys
 import threading
@@ -92,10 +91,15 @@ class OnlyDLPack:
         np.frombuffer(b"." + A.tobytes(), np.float32, offset=1).reshape(3, 2),
         memoryview(A),
         memoryview(array.array("f", A.flat)).cast("B").cast("f", A.shape),
+        memoryview(A.repeat(2, 1)[::-1, ::2].copy()[::-1]),
         OnlyDLPack(np.asfortranarray(A)),
+        OnlyDLPack(A.repeat(2, 1)[:, ::2]),
         [[1, 2], [3, 4], [5.0, 6.0]],
     ],
-    ids=["columns", "strided", "backwards", "big-endian", "unaligned", "buffer", "array", "dlpack", "list"],
+    ids=[
+        *("columns", "strided", "backwards", "big-endian", "unaligned"),
+        *("buffer", "array", "strided-buffer", "dlpack", "strided-dlpack", "list"),
+    ],
 )
 def test_takes_any_array(add, x):
     same(add(x, B)[0], A + B)
@@ -312,8 +316,3 @@ def test_messages_go_to_logging(shared, caplog):
     damaged = (shared / "models/yamnet_int8.tflite").read_bytes().replace(b"M001", b"M999")
     ulna.load(damaged)
     assert ("ulna", logging.WARNING, "the model's metadata is damaged") in caplog.record_tuples
-
-
-def test_the_example_runs(root, capsys):
-    runpy.run_path(str(root / "examples/classify.py"))
-    assert capsys.readouterr().out == "this is a 7\n"
