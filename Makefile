@@ -18,7 +18,7 @@ LINT_PACKAGES := git clang-format-19 clang-tidy-19
 WITH_ULNA := PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python
 CPP_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h'))
 
-.PHONY: run build test test-arm bench bench-suite bench-page bench-operators bench-opencl lint format packages clean
+.PHONY: run build test test-arm test-ray bench bench-suite bench-page bench-operators bench-opencl lint format packages clean
 .NOTPARALLEL:
 
 run: packages | $(BUILD)/build.ninja
@@ -48,6 +48,9 @@ test-arm: packages
 	  ULNA_TRIALS=$(TRIALS) GTEST_BRIEF=1 qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $$core \
 	    build/aarch64/tests/backends_test || exit; \
 	done
+
+test-ray: build $(VENV)/tests/ray.installed
+	$(WITH_ULNA) -m pytest -q tests/ray
 
 bench: build $(VENV)/bench.installed
 	$(WITH_ULNA) bench/race.py $(ARGS)
@@ -101,7 +104,7 @@ $(VENV)/bin/python: | packages
 
 $(VENV)/%.installed: %/requirements.txt | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
-	@touch $@
+	@mkdir -p $(@D) && touch $@
 
 $(BUILD)/suite/built: bench/suite.py $(wildcard bench/networks/*.py) | $(VENV)/bench.installed
 	$(VENV)/bin/python bench/suite.py $(@D)

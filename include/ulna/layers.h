@@ -29,6 +29,8 @@ class Operand {
   explicit operator bool() const { return static_cast<bool>(tensor_); }
   const Type& type() const { return tensor_.type(); }
   const Shape& shape() const { return tensor_.shape(); }
+  // A constant's elements. A layer's result has none.
+  const Tensor& tensor() const { return tensor_; }
   // The number of the layer that makes it, and which of its results it is. A constant has layer -1.
   int layer() const { return layer_; }
   int slot() const { return slot_; }

@@ -279,6 +279,8 @@ void bind_builder(nb::module_& module) {
         name, [name](const Operand& self) { return nb::getattr(nb::cast(TensorInfo{"", self.type()}), name); });
   operand.def_prop_ro("layer", &Operand::layer)
       .def_prop_ro("slot", &Operand::slot)
+      .def_prop_ro("_elements", [](const Operand& self) { return to_array(self.tensor().clone()); })
+      .def("__deepcopy__", [](nb::handle self, nb::handle /*memo*/) { return nb::borrow(self); })
       .def("__repr__", [](const Operand& self) { return to_python(format("<Operand {}>", self.type())); });
 
   nb::class_<Builder>(module, "Builder")

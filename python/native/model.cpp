@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "api/load.h"
 #include "convert.h"
 
 namespace ulna::python {
@@ -67,6 +68,8 @@ struct BoundModel {
   Model model;
   std::vector<nb::object> input_names;
   std::vector<nb::object> output_names;
+  // What ulna._origins needs to load it again.
+  nb::object origin = nb::none();
 
   explicit BoundModel(Model loaded) : model(std::move(loaded)) {
     for (const TensorInfo& input : model.inputs()) input_names.push_back(to_python(input.name));
@@ -204,10 +207,15 @@ Options to_options(const nb::dict& settings) {
   return options;
 }
 
-BoundModel load_file(const nb::bytes& path, const nb::dict& settings) {
+// The model, and the names of its files of external data.
+nb::tuple load_file(const nb::bytes& path, const nb::dict& settings) {
   const Options options = to_options(settings);
   const std::filesystem::path file(std::string(path.c_str(), path.size()));
-  return BoundModel(without_gil([&] { return Model::load(file, options); }));
+  Imported imported = without_gil([&] { return import_file(file, options.signature); });
+  nb::list external_files;
+  for (const std::string& name : imported.external_files) external_files.append(to_python(name));
+  BoundModel model(without_gil([&] { return load(std::move(imported), options, file.string()); }));
+  return nb::make_tuple(std::move(model), external_files);
 }
 
 BoundModel load_bytes(nb::handle buffer, const nb::dict& settings) {
@@ -287,6 +295,7 @@ void bind_model(nb::module_& module) {
           kResetHelp);
 
   nb::class_<BoundModel>(module, "Model", "A loaded model. Any number of threads may call it.")
+      .def_rw("_origin", &BoundModel::origin)
       .def_prop_ro("inputs", list_of<&Model::inputs>)
       .def_prop_ro("outputs", list_of<&Model::outputs>)
       .def_prop_ro("metadata", dict_of<&Model::metadata>)
@@ -307,6 +316,7 @@ void bind_model(nb::module_& module) {
           "session", [](const BoundModel& self) { return BoundSession{self, self.model.session()}; },
           "A new stream of runs, with memory and state of its own.");
 
+  module.def("copy_array", [](nb::handle array) { return to_array(borrow(array).tensor); });
   module.def("load_file", load_file);
   module.def("load_bytes", load_bytes);
   module.def("load_built", load_built);

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from ulna import _core, layers
+from ulna import _core, _origins, layers
 from ulna._backends import BackendInfo, backend_names, deregister_backend, describe_backend, load_plugins
 from ulna._builder import Builder, Layer, Quantized, Visitor
 from ulna._core import Error, Model, Operand, Session, TensorInfo, __version__
@@ -73,12 +73,7 @@ def load(
         backend_options: Backend name to its own options.
         debug: Sees every node's outputs. Backends then don't fuse nodes.
     """
-    settings = _settings(locals())
-    if isinstance(source, Builder):
-        return _core.load_built(source._native, settings)
-    if isinstance(source, str | os.PathLike):
-        return _core.load_file(os.fsencode(source), settings)
-    return _core.load_bytes(memoryview(source), settings)
+    return _origins.load(source, _settings(locals()))
 
 
 def operators() -> list[Operator]:
@@ -108,7 +103,7 @@ def compare(
 def _settings(keywords: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `load`, as the native module takes them."""
     backends = keywords["backends"]
-    return keywords | {
+    return {name: keywords[name] for name in load.__kwdefaults__ or ()} | {
         "threads": keywords["threads"] or 0,
         "backends": backends.split(",") if isinstance(backends, str) else backends,
         "optimize": bool(keywords["optimize"]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -124,7 +125,7 @@ class Builder:
         """The same, for all of the layer's results."""
         options = {"name": name, "backend": backend, "shapes": shapes, "dtypes": dtypes}
         results = self._native.add(type(layer).__name__, layer, inputs, options)
-        self._descriptors.append(layer)
+        self._descriptors.append(copy.deepcopy(layer))  # The caller may go on to change its lists and arrays.
         return results
 
     def layers(self) -> Iterator[Layer]:

@@ -25,6 +25,8 @@ struct Imported {
   std::vector<std::string> labels = {};
   // Other files that weights are views into.
   std::vector<std::shared_ptr<const void>> storage = {};
+  // Where those lie, from the model's folder.
+  std::vector<std::string> external_files = {};
 };
 
 // Tells the format from the bytes.

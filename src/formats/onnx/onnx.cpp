@@ -63,6 +63,7 @@ Imported import_onnx(const ImportRequest& request) {
   for (const auto& [key, value] : model.properties) imported.metadata.emplace(key, value);
   imported.labels = onnx::find_labels(model.properties);
   imported.storage = translation.tensors.mapped_files();
+  imported.external_files.assign(translation.tensors.locations().begin(), translation.tensors.locations().end());
   return imported;
 }
 

@@ -143,6 +143,7 @@ std::span<const std::byte> TensorReader::external_bytes(const Properties& place,
   require(place.contains("location"), "its external data has no location");
   return within(format("external data \"{}\"", place.at("location")), [&] {
     const fs::path path = confined(folder_, place.at("location"));
+    locations_.emplace(place.at("location"));
     std::shared_ptr<const MappedFile>& file = files_[path];
     if (!file) file = std::make_shared<const MappedFile>(path);
     const size_t offset = number_in(place, "offset", 0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "core/system.h"
 #include "formats/common.h"
@@ -27,6 +28,8 @@ class TensorReader {
   // A view, wherever the elements lie in a file just as ulna holds them.
   Tensor read(const TensorProto& proto);
   std::vector<std::shared_ptr<const void>> mapped_files() const;
+  // As the model names them.
+  const std::set<std::string>& locations() const { return locations_; }
 
  private:
   Tensor read_dense(const TensorProto& proto);
@@ -34,6 +37,7 @@ class TensorReader {
 
   std::filesystem::path folder_;
   std::map<std::filesystem::path, std::shared_ptr<const MappedFile>> files_;
+  std::set<std::string> locations_;
 };
 
 }  // namespace ulna::onnx
