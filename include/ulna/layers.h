@@ -36,7 +36,7 @@ class Operand {
   int slot() const { return slot_; }
 
  private:
-  friend class layers::Lowering;
+  friend class Builder;
   Tensor tensor_;
   int layer_ = -1;
   int slot_ = 0;

@@ -1,71 +1,10 @@
 #include "ulna/builder.h"
 
-#include "api/builder_lowering.h"
 #include "api/load.h"
 #include "graph/emit.h"
+#include "graph/layers.h"
 
 namespace ulna {
-namespace layers {
-namespace {
-
-// The quantization of the elements that an operator moves, if they all have the same.
-Encoding moved_encoding(const Op& op, const Values& inputs) {
-  std::optional<Encoding> shared;
-  for (size_t slot = 0; slot < inputs.size(); ++slot) {
-    if (inputs[slot] == nullptr || !op.traits().moved.contains(slot)) continue;
-    const Encoding& own = inputs[slot]->type.encoding();
-    if (!own.is_quantized_per_tensor() || own != shared.value_or(own)) return {};
-    shared = own;
-  }
-  return shared.value_or(Encoding{});
-}
-
-}  // namespace
-
-Lowering::Lowering(const std::shared_ptr<Graph>& graph, Layer& layer, const std::vector<Encoding>& encodings)
-    : graph(*graph), owner_(graph), layer_(layer), encodings_(encodings) {
-  for (const Operand& input : layer.inputs) inputs_.push_back(value_of(input));
-}
-
-Values Lowering::inputs(size_t required, size_t optional) const {
-  require(inputs_.size() <= required + optional, "expected at most {} inputs, not {}", required + optional,
-          inputs_.size());
-  Values all = inputs_;
-  all.resize(required + optional);
-  for (size_t slot = 0; slot < required; ++slot) require(all[slot] != nullptr, "input {} is missing", slot);
-  return all;
-}
-
-Value* Lowering::value_of(const Operand& operand) {
-  if (!operand) return nullptr;
-  if (operand.layer_ < 0) return graph.constant(layer_.constants.emplace_back(operand.tensor_));
-  require(operand.graph_.lock() == owner_, "an input belongs to another builder");
-  return operand.value_;
-}
-
-Values Lowering::finish(const Op& op, const Values& inputs, size_t results) const {
-  std::vector<Encoding> stored(results);
-  for (size_t i = 0; i < results; ++i) {
-    if (i >= encodings_.size() || encodings_[i].dtype == DType::none)
-      stored[i] = moved_encoding(op, inputs);
-    else if (encodings_[i].is_quantized_per_tensor())  // An axis could differ between the node and the layer.
-      stored[i] = encodings_[i];
-  }
-  return graph.add_node(op, inputs, stored)->outputs;
-}
-
-void Lowering::publish(Value& value) const {
-  Operand result;
-  result.tensor_ = Tensor::placeholder(value.type);
-  result.layer_ = layer_.number;
-  result.slot_ = static_cast<int>(layer_.outputs.size());
-  result.graph_ = owner_;
-  result.value_ = &value;
-  layer_.outputs.push_back(result);
-}
-
-}  // namespace layers
-
 namespace {
 
 // Checks what was declared of the results, and brings them into their encodings.
@@ -137,13 +76,27 @@ std::vector<Operand> Builder::add_layer(std::string_view kind, std::any descript
   const auto number = static_cast<int>(layers_.size());
   Layer layer{number, kind, options.name, options.backend, -1, std::move(descriptor), inputs};
   graph.set_sources({std::make_shared<const Source>(Source{number, layer.name, std::string(kind), layer.backend})});
+  const auto value_of = [&](const Operand& operand) -> Value* {
+    if (!operand) return nullptr;
+    if (operand.layer_ < 0) return graph.constant(layer.constants.emplace_back(operand.tensor_));
+    require(operand.graph_.lock() == graph_, "an input belongs to another builder");
+    return operand.value_;
+  };
   within(layer, [&] {
-    layers::Lowering lowering(graph_, layer, options.encodings);
+    layers::Values values;
+    for (const Operand& input : layer.inputs) values.push_back(value_of(input));
+    layers::Lowering lowering(graph, values, options.encodings);
+    lowering.value_of = value_of;
     layers::Values results = lower(lowering);
     apply_declarations(graph, results, options);
     for (Value* result : results) {
       if (result->name.empty()) result->name = layer.name;
-      lowering.publish(*result);
+      Operand& output = layer.outputs.emplace_back();
+      output.tensor_ = Tensor::placeholder(result->type);
+      output.layer_ = number;
+      output.slot_ = static_cast<int>(layer.outputs.size()) - 1;
+      output.graph_ = graph_;
+      output.value_ = result;
     }
   });
   return layers_.emplace_back(std::move(layer)).outputs;

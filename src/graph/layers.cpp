@@ -1,10 +1,10 @@
 // Each layer as operators. Windows are channels-last, so NCHW is wrapped in transposes, which the optimizer cancels.
+#include "graph/layers.h"
+
 #include <cmath>
 #include <numeric>
 
-#include "api/builder_lowering.h"
 #include "graph/emit.h"
-#include "graph/lstm.h"
 #include "ulna/ops/normalize.h"
 #include "ulna/ops/products.h"
 #include "ulna/ops/reduce.h"
@@ -16,6 +16,18 @@ namespace {
 using ops::BinaryFn;
 using ops::UnaryFn;
 
+// The quantization of the elements that an operator moves, if they all have the same.
+Encoding moved_encoding(const Op& op, const Values& inputs) {
+  std::optional<Encoding> shared;
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    if (inputs[slot] == nullptr || !op.traits().moved.contains(slot)) continue;
+    const Encoding& own = inputs[slot]->type.encoding();
+    if (!own.is_quantized_per_tensor() || own != shared.value_or(own)) return {};
+    shared = own;
+  }
+  return shared.value_or(Encoding{});
+}
+
 int channel_axis(Layout layout) { return layout == Layout::nchw ? 1 : -1; }
 
 Shape spatial_axes(Layout layout, const Value* x) {
@@ -23,17 +35,6 @@ Shape spatial_axes(Layout layout, const Value* x) {
   Shape axes = Shape::filled(x->rank() - 2, 0);
   std::iota(axes.begin(), axes.end(), layout == Layout::nchw ? 2 : 1);
   return axes;
-}
-
-Value* channels_last(Graph& graph, Layout layout, Value* x) {
-  return layout == Layout::nchw ? to_channels_last(graph, x, x->rank()) : x;
-}
-
-// Finishes with an operator that wants its first input channels-last.
-Values finish_in_layout(const Lowering& to, Layout layout, const Op& op, Values inputs) {
-  inputs[0] = channels_last(to.graph, layout, inputs[0]);
-  Value* result = to.finish(op, inputs)[0];
-  return {layout == Layout::nchw ? to_channels_first(to.graph, result, inputs[0]->rank()) : result};
 }
 
 // A number for each channel, or one for all, in x's real dtype and shaped to broadcast against x. Null stays null.
@@ -96,6 +97,39 @@ ops::Activation to_operator(const Activation& activation) {
 }
 
 }  // namespace
+
+Values Lowering::inputs(size_t required, size_t optional) const {
+  require(inputs_.size() <= required + optional, "expected at most {} inputs, not {}", required + optional,
+          inputs_.size());
+  Values all = inputs_;
+  all.resize(required + optional);
+  for (size_t slot = 0; slot < required; ++slot) require(all[slot] != nullptr, "input {} is missing", slot);
+  return all;
+}
+
+Values Lowering::finish(const Op& op, const Values& inputs, size_t results) const {
+  std::vector<Encoding> stored(results);
+  for (size_t i = 0; i < results; ++i) {
+    if (i >= encodings_.size() || encodings_[i].dtype == DType::none)
+      stored[i] = moved_encoding(op, inputs);
+    else if (encodings_[i].is_quantized_per_tensor())  // An axis could differ between the node and the layer.
+      stored[i] = encodings_[i];
+  }
+  return graph.add_node(op, inputs, stored)->outputs;
+}
+
+Value* channels_last(Graph& graph, Layout layout, Value* x) {
+  return layout == Layout::nchw ? to_channels_last(graph, x, x->rank()) : x;
+}
+
+Value* in_layout(Graph& graph, Layout layout, Value* x) {
+  return layout == Layout::nchw ? to_channels_first(graph, x, x->rank()) : x;
+}
+
+Values finish_in_layout(const Lowering& to, Layout layout, const Op& op, Values inputs) {
+  inputs[0] = channels_last(to.graph, layout, inputs[0]);
+  return {in_layout(to.graph, layout, to.finish(op, inputs)[0])};
+}
 
 Values Convolution::lower(Lowering& to) const {
   const Values in = to.inputs(2, 1);
@@ -221,13 +255,10 @@ Values Pad::lower(Lowering& to) const {
 }
 
 Values Lstm::lower(Lowering& to) const {
-  Graph& graph = to.graph;
-  const Values in = to.inputs(1, 2);
   const bool is_coupled = !input.input_weights;
   require(!is_coupled || !(input.bias || input.peephole || input.norm), "the input gate has no weights");
   require(!candidate.peephole, "the candidate can't have a peephole");
   require(projection || !projection_bias, "the projection has a bias but no weights");
-  require(cell_clip >= 0 && projection_clip >= 0, "the clips are {} and {}", cell_clip, projection_clip);
   const auto gate = [&](const Gate& own) {
     return LstmGate{to.value_of(own.input_weights), to.value_of(own.recurrent_weights), to.value_of(own.bias),
                     to.value_of(own.peephole), to.value_of(own.norm)};
@@ -242,9 +273,17 @@ Values Lstm::lower(Lowering& to) const {
                         .cell_clip = cell_clip,
                         .projection_clip = projection_clip,
                         .batch_first = batch_first};
+  return finish_lstm(to, layer);
+}
+
+Values finish_lstm(const Lowering& to, const LstmLayer& layer) {
+  Graph& graph = to.graph;
+  const Values in = to.inputs(1, 2);
+  require(layer.cell_clip >= 0 && layer.projection_clip >= 0, "the clips are {} and {}", layer.cell_clip,
+          layer.projection_clip);
   const LstmResults results = add_lstm(graph, layer, in[0], in[1], in[2]);
 
-  Value* width = integers(graph, Shape{times(results.cell->shape()[1], is_coupled ? 3 : 4)});
+  Value* width = integers(graph, Shape{times(results.cell->shape()[1], layer.input.input_weights == nullptr ? 3 : 4)});
   Value* scratch_shape = concat(graph, {dimension(graph, results.cell, 0), width}, 0);
   Values all = {graph.add(ops::Expand{}, {scalar(graph, 0, DType::f32), scratch_shape}), results.hidden, results.cell,
                 results.output};
