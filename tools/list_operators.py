@@ -13,7 +13,7 @@ These are the operators that ulna loads. A model with any other is refused, with
 
 This page is generated: `PYTHONPATH=build/python .venv/bin/python tools/list_operators.py > docs/operators.md`.
 """
-FORMATS = {"tflite": "TFLite", "onnx": "ONNX"}
+FORMATS = {"tflite": "TFLite", "onnx": "ONNX", "armnn": "Arm NN"}
 
 
 def section(title: str, operators: list[ulna.Operator]) -> str:

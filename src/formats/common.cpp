@@ -36,14 +36,43 @@ bool loosen(Shape& shape, const Shape& next) {
   return shape != before;
 }
 
+Value* reinterpret(Graph& graph, Value* x, const Encoding& encoding) {
+  if (x->type.encoding() == encoding) return x;
+  require(size_of(x->type.dtype) == size_of(encoding.dtype), "{} can't be read as {}", x->type, encoding.dtype);
+  if (x->is_constant()) return graph.constant(x->known.as({encoding, x->shape()}), x->name);
+
+  return graph.add(ops::Reinterpret{encoding.dtype}, {x}, encoding);
+}
+
+Value* in_product_steps(Graph& graph, Value* bias, float x_scale, const Quantization& weights) {
+  Quantization quantization{weights.scales, std::vector<int32_t>(weights.scales.size())};
+  for (float& scale : quantization.scales) scale *= x_scale;
+  return reinterpret(graph, bias, Encoding::quantized(bias->type.dtype, std::move(quantization)));
+}
+
+Value* folded(Graph& graph, Value* x) {
+  return x->known.has_data() && !x->is_constant() ? graph.constant(x->known) : x;
+}
+
+std::string port_name(std::string name, std::string_view side, std::set<std::string>& taken) {
+  if (name.empty()) name = format("{}_{}", side, taken.size());
+  while (!taken.insert(name).second) name += format("_{}", taken.size());
+  return name;
+}
+
+Shape unmoved_axes(int rank) {
+  Shape order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
+  return order;
+}
+
 Value* iota(Graph& graph, Value* count) {
   Value* limit = reshape(graph, cast(graph, count, DType::i64), {});
   return graph.add(ops::Range{}, {scalar(graph, 0, DType::i64), limit, scalar(graph, 1, DType::i64)});
 }
 
 Value* along(Graph& graph, Value* list, int axis, int rank) {
-  Shape others;
-  for (int other = 0; other < rank; ++other) others.push_back(other);
+  const Shape others = unmoved_axes(rank);
   const int place = others.axis(axis);
   return unsqueeze(graph, list, others.splice(place, place + 1, {}));
 }

@@ -1,6 +1,8 @@
 // What the importers of all formats need alike.
 #pragma once
 
+#include <set>
+
 #include "graph/emit.h"
 
 namespace ulna {
@@ -22,6 +24,17 @@ Tensor unpack_bits(std::span<const std::byte> packed, int bits, DType dtype, int
 // For a value that a loop carries: forgets what `next` does not keep of `shape`. True if there was something.
 bool loosen(Shape& shape, const Shape& next);
 
+// The name of the next input or output. One that is empty or taken gets its position.
+std::string port_name(std::string name, std::string_view side, std::set<std::string>& taken);
+
+// The same stored numbers under another quantization, or none.
+Value* reinterpret(Graph& graph, Value* x, const Encoding& encoding);
+// An integer bias, with the scales of the sums that it is added to.
+Value* in_product_steps(Graph& graph, Value* bias, float x_scale, const Quantization& weights);
+// A constant in place of a result that is known at load.
+Value* folded(Graph& graph, Value* x);
+// The order that leaves every axis where it is.
+Shape unmoved_axes(int rank);
 // The int64 list 0, 1, ..., count - 1.
 Value* iota(Graph& graph, Value* count);
 // A list, laid along one axis of a tensor whose others are 1.

@@ -33,7 +33,7 @@ struct Imported {
 Imported import_model(const ImportRequest& request);
 
 struct SupportedOperator {
-  std::string format;  // "tflite" or "onnx"
+  std::string format;  // "tflite", "onnx" or "armnn"
   std::string domain;  // Empty for the format's standard set.
   std::string name;
   std::string limits;  // In sentences; empty if there are none.

@@ -74,24 +74,6 @@ Values Call::translate(int subgraph, Graph& into, const Values& arguments, Varia
   return results;
 }
 
-const void* Call::empty_table() {
-  // A list of no fields, and the table's distance back to it.
-  alignas(4) static constexpr uint8_t kBytes[] = {4, 0, 4, 0, 4, 0, 0, 0};
-  return kBytes + 4;
-}
-
-Value* reinterpret(Graph& graph, Value* x, const Encoding& encoding) {
-  if (x->type.encoding() == encoding) return x;
-  require(size_of(x->type.dtype) == size_of(encoding.dtype), "{} can't be read as {}", x->type, encoding.dtype);
-  if (x->is_constant()) return graph.constant(x->known.as({encoding, x->shape()}), x->name);
-
-  return graph.add(ops::Reinterpret{encoding.dtype}, {x}, encoding);
-}
-
-Value* folded(Graph& graph, Value* x) {
-  return x->known.has_data() && !x->is_constant() ? graph.constant(x->known) : x;
-}
-
 Value* complex_part(Graph& graph, Value* x, int part) {
   return squeeze(graph, slice(graph, x, -1, part, part + 1), {-1});
 }

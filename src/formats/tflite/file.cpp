@@ -25,12 +25,6 @@ int packed_bits(fb::TensorType type) {
 
 }  // namespace
 
-flatbuffers::Verifier verifier_for(Bytes bytes) {
-  // A larger file keeps its weights past the FlatBuffer.
-  const size_t size = std::min<size_t>(bytes.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1);
-  return flatbuffers::Verifier(reinterpret_cast<const uint8_t*>(bytes.data()), size);
-}
-
 File::File(Bytes bytes) : bytes_(bytes) {
   flatbuffers::Verifier verifier = verifier_for(bytes);
   require(fb::VerifyModelBuffer(verifier), "the TFLite file is damaged or cut off");

@@ -2,40 +2,11 @@
 #pragma once
 
 #include "formats/common.h"
+#include "formats/flatbuffer.h"
 #include "formats/import.h"
 #include "formats/tflite/schema_generated.h"
 
 namespace ulna::tflite {
-
-using Bytes = std::span<const std::byte>;
-
-// Any vector or string of a file may be absent, which means empty.
-template <class T>
-size_t length(const flatbuffers::Vector<T>* vector) {
-  return vector != nullptr ? vector->size() : 0;
-}
-
-template <class T>
-auto at(const flatbuffers::Vector<T>* vector, int64_t index, std::string_view what) {
-  require(index >= 0 && static_cast<size_t>(index) < length(vector), "there is no {} {}", what, index);
-  return vector->Get(index);
-}
-
-template <class To = int64_t, class T>
-std::vector<To> all_of(const flatbuffers::Vector<T>* vector) {
-  std::vector<To> result;
-  for (size_t i = 0; i < length(vector); ++i) result.push_back(vector->Get(i));
-  return result;
-}
-
-template <class T>
-std::vector<const T*> tables(const flatbuffers::Vector<flatbuffers::Offset<T>>* vector) {
-  return all_of<const T*>(vector);
-}
-
-inline std::string text(const flatbuffers::String* string) { return string != nullptr ? string->str() : ""; }
-
-flatbuffers::Verifier verifier_for(Bytes bytes);
 
 struct Kind {
   std::string name;

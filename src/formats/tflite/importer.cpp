@@ -141,9 +141,7 @@ std::vector<std::string> port_names(const Scope& scope, const std::vector<int64_
       name = text((*port)->name());
       ports.erase(port);
     }
-    if (name.empty()) name = format("{}_{}", side, names.size());
-    while (!taken.insert(name).second) name += format("_{}", names.size());
-    names.push_back(name);
+    names.push_back(port_name(name, side, taken));
   }
   return names;
 }

@@ -96,14 +96,11 @@ struct Call {
   // Absent options have all their defaults.
   template <class T>
   const T& options() const {
-    const void* table = nullptr;
     if constexpr (fb::OptionsTraits<T>::enum_value != fb::Options::NONE)
-      table = op.options_as<T>();
+      return or_defaults(op.options_as<T>());
     else
-      table = op.more_options_as<T>();
-    return *static_cast<const T*>(table != nullptr ? table : empty_table());
+      return or_defaults(op.more_options_as<T>());
   }
-  static const void* empty_table();
 };
 
 // What an operator does with complex tensors.
@@ -137,12 +134,6 @@ Rows stablehlo_rows();
 // The state of the random operators, if the file has any.
 void add_draw_counter(Importer& importer, Variables& variables);
 
-// The same stored numbers under another quantization, or none.
-Value* reinterpret(Graph& graph, Value* x, const Encoding& encoding);
-// A constant in place of a result that is known at load.
-Value* folded(Graph& graph, Value* x);
-// From a pair for each axis to Pad's form.
-Value* pad_list(Graph& graph, Value* pairs);
 // Puts dilation - 1 fillers between neighbours.
 Value* dilate(Graph& graph, Value* x, const Shape& dilations, Value* filler);
 Value* complex_part(Graph& graph, Value* x, int part);

@@ -1,15 +1,12 @@
 // Operators that read shapes, or move elements by strides.
 #include "ulna/ops/movement.h"
 
+#include "formats/slicing.h"
 #include "formats/tflite/importer.h"
 #include "ulna/ops/shapes.h"
 
 namespace ulna::tflite {
 namespace {
-
-// Bounds of a slice that lie past any tensor's ends.
-constexpr int64_t kPastEnd = INT32_MAX;
-constexpr int64_t kBeforeStart = INT32_MIN;
 
 // For a row whose further input is a list.
 template <class Operator>
@@ -20,12 +17,6 @@ Values move_by_list(const Call& call) {
 template <class Operator, class Options>
 Values move_blocks(const Call& call) {
   return {moved(call.graph, Operator{call.options<Options>().block()}, {call.stored(0)})};
-}
-
-int64_t list_length(const Value* list) {
-  require_support(is_known(list->shape()[0]), "a list whose length is known only at run time");
-  require(list->shape()[0] <= 32, "a list of {} is longer than any rank", list->shape()[0]);
-  return list->shape()[0];
 }
 
 Value* without_parts(const Call& call) {
@@ -101,109 +92,22 @@ Values unpack(const Call& call) {
   return parts;
 }
 
-// `replacement` where `list` holds -1, and `otherwise` elsewhere.
-Value* where_minus_one(Graph& graph, Value* list, int64_t replacement, Value* otherwise) {
-  Value* is_minus_one = binary(graph, Binary::equal, list, -1);
-  return graph.add(ops::Select{}, {is_minus_one, integers(graph, Shape{replacement}), otherwise});
+Values slice_with_sizes(const Call& call) {
+  return {slice_by_size(call.graph, call.stored(0), call.list(1), call.list(2))};
 }
 
-Values slice_by_size(const Call& call) {
-  Graph& graph = call.graph;
-  Value* x = call.stored(0);
-  Value* starts = call.list(1);
-  Value* sizes = call.list(2);
-  if (starts->is_constant() && sizes->is_constant() && x->shape().is_ranked()) {
-    const Shape first(starts->known.integers());
-    const Shape count(sizes->known.integers());
-    for (int axis = 0; axis < x->rank(); ++axis) {
-      const int64_t dim = is_known(x->shape()[axis]) ? x->shape()[axis] : kPastEnd;
-      require(first[axis] >= 0 && count[axis] >= -1 && count[axis] <= dim - first[axis],
-              "a slice of size {} from {} is outside {}", count, first, x->type);
-    }
-  }
-  Value* ends = where_minus_one(graph, sizes, kPastEnd, binary(graph, Binary::add, starts, sizes));
-  return {moved(graph, ops::Slice{}, {x, starts, folded(graph, ends)})};
-}
-
-// What a strided slice's entry is for. Entries past an ellipsis count their axes from the end.
-struct SliceEntry {
-  bool is_new_axis, is_index;
-  int64_t input_axis = 0, output_axis = 0;
-};
-
-std::map<int, SliceEntry> slice_entries(const fb::StridedSliceOptions& options, int count) {
-  const auto has = [](uint32_t mask, int entry) { return (mask >> entry & 1) != 0; };
-  int ellipsis = 0;
-  while (ellipsis < count && !has(options.ellipsis_mask(), ellipsis)) ++ellipsis;
-  std::map<int, SliceEntry> entries;
-  for (const int direction : {1, -1}) {
-    int64_t input_axis = direction > 0 ? 0 : -1;
-    int64_t output_axis = input_axis;
-    for (int i = direction > 0 ? 0 : count - 1; direction > 0 ? i < ellipsis : i > ellipsis; i += direction) {
-      require(!has(options.ellipsis_mask(), i), "it has more than one ellipsis");
-      const bool is_new_axis = has(options.new_axis_mask(), i);
-      const bool is_index = !is_new_axis && has(options.shrink_mask(), i);
-      entries[i] = {is_new_axis, is_index, input_axis, output_axis};
-      if (!is_new_axis) input_axis += direction;
-      if (!is_index) output_axis += direction;
-    }
-  }
-  return entries;
-}
-
-Values strided_slice(const Call& call) {
-  Graph& graph = call.graph;
+Values slice_with_strides(const Call& call) {
   const auto& options = call.options<fb::StridedSliceOptions>();
-  Value* const lists[] = {call.list(1), call.list(2), call.list(3)};
-  const auto count = static_cast<int>(list_length(lists[0]));
-  const auto constant = [&](int64_t number) { return integers(graph, Shape{number}); };
-
-  Values starts, ends, steps;
-  Shape axes, dropped, added;
-  for (const auto& [i, entry] : slice_entries(options, count)) {
-    if (entry.is_new_axis) {
-      added.push_back(entry.output_axis);
-      continue;
-    }
-    Value* start = slice(graph, lists[0], 0, i, i + 1);
-    Value* end = slice(graph, lists[1], 0, i, i + 1);
-    Value* step = slice(graph, lists[2], 0, i, i + 1);
-    const bool is_open_start = (options.begin_mask() >> i & 1) != 0;
-    const bool is_open_end = (options.end_mask() >> i & 1) != 0;
-    const auto by_direction = [&](int64_t forward, int64_t backward) {
-      return graph.add(ops::Select{},
-                       {binary(graph, Binary::greater, step, 0.0), constant(forward), constant(backward)});
-    };
-    if (is_open_start) start = by_direction(0, -1);
-    if (entry.is_index) {
-      dropped.push_back(entry.input_axis);
-      end = where_minus_one(graph, start, kPastEnd, binary(graph, Binary::add, start, 1));
-      step = constant(1);
-    } else if (is_open_end) {
-      if (is_open_start && step->known.has_data() && step->known.item<int64_t>() == 1) continue;
-      end = by_direction(kPastEnd, kBeforeStart);
-    } else if (options.offset()) {
-      end = binary(graph, Binary::add, start, end);
-    }
-    axes.push_back(entry.input_axis);
-    starts.push_back(start);
-    ends.push_back(end);
-    steps.push_back(step);
-  }
-
-  const auto joined = [&](const Values& parts) { return folded(graph, concat(graph, parts, 0)); };
-  Value* x = call.stored(0);
-  if (!starts.empty())
-    x = moved(graph, ops::Slice{}, {x, joined(starts), joined(ends), integers(graph, axes), joined(steps)});
-  if (dropped.rank() > 0) x = squeeze(graph, x, dropped);
-  return {added.rank() > 0 ? unsqueeze(graph, x, added) : x};
+  const SliceMasks masks{.begin = options.begin_mask(),
+                         .end = options.end_mask(),
+                         .ellipsis = options.ellipsis_mask(),
+                         .new_axis = options.new_axis_mask(),
+                         .shrink = options.shrink_mask(),
+                         .ends_are_lengths = options.offset()};
+  return {strided_slice(call.graph, call.stored(0), {call.list(1), call.list(2), call.list(3)}, masks)};
 }
 
-Values reverse(const Call& call) {
-  Value* axes = call.list(1);
-  const auto each = [&](int64_t number) { return integers(call.graph, Shape::filled(list_length(axes), number)); };
-  return {moved(call.graph, ops::Slice{}, {call.stored(0), each(-1), each(kBeforeStart), axes, each(-1)})};
-}
+Values reverse(const Call& call) { return {reverse_axes(call.graph, call.stored(0), call.list(1))}; }
 
 Values pad(const Call& call) {
   Value* filler = call.optional(2) != nullptr ? folded(call.graph, reshape(call.graph, call.stored(2), {})) : nullptr;
@@ -215,21 +119,9 @@ Values mirror_pad(const Call& call) {
   return {moved(call.graph, ops::Pad{mode}, {call.stored(0), pad_list(call.graph, call[1])})};
 }
 
-Value* pad_spatial_axes(Graph& graph, Value* x, Value* pads) {
-  if (pads->known.has_data() && std::ranges::count(pads->known.integers(), 0) == pads->known.count()) return x;
-  Shape axes;
-  for (int64_t axis = 1; axis <= list_length(pads) / 2; ++axis) axes.push_back(axis);
-  return moved(graph, ops::Pad{}, {x, folded(graph, pads), nullptr, integers(graph, axes)});
-}
-
-Values space_to_batch(const Call& call) {
-  Value* padded = pad_spatial_axes(call.graph, call.stored(0), pad_list(call.graph, call[2]));
-  return {moved(call.graph, ops::SpaceToBatch{}, {padded, call.list(1)})};
-}
-
-Values batch_to_space(const Call& call) {
-  Value* whole = moved(call.graph, ops::BatchToSpace{}, {call.stored(0), call.list(1)});
-  return {pad_spatial_axes(call.graph, whole, unary(call.graph, Unary::neg, pad_list(call.graph, call[2])))};
+template <auto kMove>
+Values move_batches(const Call& call) {
+  return {kMove(call.graph, call.stored(0), call.list(1), call[2])};
 }
 
 Values fill(const Call& call) { return {moved(call.graph, ops::Expand{}, {call.stored(1), call.list(0)})}; }
@@ -252,7 +144,7 @@ Values dilate_axes(const Call& call) {
 constexpr std::string_view kConstantAxis = "The axis must be constant.";
 
 constexpr Row kRows[] = {
-    {"BATCH_TO_SPACE_ND", batch_to_space},
+    {"BATCH_TO_SPACE_ND", move_batches<batch_to_space>},
     {"BROADCAST_ARGS", broadcast_args},
     {"BROADCAST_TO", move_by_list<ops::Expand>, "", Complex::by_parts},
     {"CONCATENATION", concatenate, "", Complex::by_parts},
@@ -269,13 +161,13 @@ constexpr Row kRows[] = {
     {"RESHAPE", reshape_to, "", Complex::handled},
     {"REVERSE_V2", reverse, "", Complex::by_parts},
     {"SHAPE", shape, "", Complex::handled},
-    {"SLICE", slice_by_size, "", Complex::by_parts},
-    {"SPACE_TO_BATCH_ND", space_to_batch},
+    {"SLICE", slice_with_sizes, "", Complex::by_parts},
+    {"SPACE_TO_BATCH_ND", move_batches<space_to_batch>},
     {"SPACE_TO_DEPTH", move_blocks<ops::SpaceToDepth, fb::SpaceToDepthOptions>},
     {"SPLIT", split, kConstantAxis, Complex::by_parts},
     {"SPLIT_V", split_v, kConstantAxis, Complex::by_parts},
     {"SQUEEZE", squeeze_axes, "", Complex::by_parts},
-    {"STRIDED_SLICE", strided_slice, "", Complex::by_parts},
+    {"STRIDED_SLICE", slice_with_strides, "", Complex::by_parts},
     {"TILE", move_by_list<ops::Tile>, "", Complex::by_parts},
     {"TRANSPOSE", transpose_axes, "The order must be constant.", Complex::by_parts},
     {"UNPACK", unpack, "", Complex::by_parts},
@@ -285,10 +177,6 @@ constexpr Row kRows[] = {
 }  // namespace
 
 Rows movement_rows() { return kRows; }
-
-Value* pad_list(Graph& graph, Value* pairs) {
-  return folded(graph, reshape(graph, transpose(graph, cast(graph, pairs, DType::i64), {1, 0}), {-1}));
-}
 
 Value* dilate(Graph& graph, Value* x, const Shape& dilations, Value* filler) {
   require(dilations.rank() == x->rank(), "dilations {} do not fit {}", dilations, x->type);

@@ -66,10 +66,7 @@ Value* dynamic_range_product(const Call& call, Product product) {
 Value* scaled_bias(Graph& graph, const Product& product) {
   require(product.x->type.is_quantized_per_tensor() && has_channel_scales(product),
           "an integer bias needs one scale for the input, and one for the weights or each of their channels");
-  Quantization quantization{product.weights->type.quantization->scales, {}};
-  for (float& scale : quantization.scales) scale *= product.x->type.scale();
-  quantization.zeros.resize(quantization.scales.size());
-  return reinterpret(graph, product.bias, Encoding::quantized(product.bias->type.dtype, std::move(quantization)));
+  return in_product_steps(graph, product.bias, product.x->type.scale(), *product.weights->type.quantization);
 }
 
 Values lower_product(const Call& call, Product product) {
@@ -188,8 +185,7 @@ Values batch_matmul(const Call& call) {
   Value* x = call[0];
   require(x->rank() >= 2 && call[1]->rank() >= 2, "it multiplies {} by {}", x->type, call[1]->type);
   if (matmul.transpose_a && is_float(x->type.dtype) && call[1]->type.is_quantized()) {
-    Shape order;
-    for (int axis = 0; axis < x->rank(); ++axis) order.push_back(axis);
+    Shape order = unmoved_axes(x->rank());
     std::swap(order[-1], order[-2]);
     x = transpose(call.graph, x, order);  // So that its rows get the scales.
     matmul.transpose_a = false;

@@ -1,4 +1,5 @@
 // The operators from StableHLO that work on windows of any rank, and TFLite's own forms of them.
+#include "formats/slicing.h"
 #include "formats/tflite/importer.h"
 #include "ulna/ops/indexing.h"
 #include "ulna/ops/movement.h"
