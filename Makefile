@@ -18,7 +18,8 @@ LINT_PACKAGES := git clang-format-19 clang-tidy-19
 WITH_ULNA := PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python
 CPP_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h'))
 
-.PHONY: run build test test-arm test-ray bench bench-suite bench-page bench-operators bench-opencl lint format packages clean
+.PHONY: run build test test-arm test-ray lint format packages clean
+.PHONY: bench bench-suite bench-page bench-untuned bench-scenarios bench-converted bench-operators bench-opencl
 .NOTPARALLEL:
 
 run: packages | $(BUILD)/build.ninja
@@ -55,14 +56,25 @@ test-ray: build $(VENV)/tests/ray.installed
 bench: build $(VENV)/bench.installed
 	$(WITH_ULNA) bench/race.py $(ARGS)
 
-bench-suite: build $(VENV)/bench.installed $(BUILD)/suite/built
+bench-suite: build $(VENV)/bench.installed $(BUILD)/suite/main.built
 	$(WITH_ULNA) bench/race.py $(BUILD)/suite/float32 $(BUILD)/suite/int8 $(ARGS)
+
+bench-untuned: build $(VENV)/bench.installed $(BUILD)/suite/untuned.built
+	$(WITH_ULNA) bench/race.py $(BUILD)/suite/untuned $(ARGS)
+
+bench-scenarios: build $(VENV)/bench.installed $(BUILD)/suite/scenarios.built
+	PATH="$(abspath $(BUILD)):$$PATH" $(WITH_ULNA) bench/scenarios.py $(BUILD)/suite/scenarios --page docs/speed.md $(ARGS)
+
+bench-converted: build $(VENV)/bench.installed $(BUILD)/suite/main.built
+	@# Their dependencies, PyTorch among them, are for parts that the race does not use.
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps ncnn pnnx MNN
+	$(WITH_ULNA) bench/race.py $(BUILD)/suite/float32 $(BUILD)/suite/int8 --also ncnn,MNN $(ARGS)
 
 bench-operators: build $(VENV)/bench.installed
 	$(VENV)/bin/python bench/operators.py $(BUILD)/operators
-	$(WITH_ULNA) bench/race.py $(BUILD)/operators/float32 $(BUILD)/operators/int8 --seconds 0.2 --starts 1 $(ARGS)
+	$(WITH_ULNA) bench/race.py $(BUILD)/operators/* --seconds 0.2 --starts 1 $(ARGS)
 
-bench-page: build $(VENV)/bench.installed $(BUILD)/suite/built
+bench-page: build $(VENV)/bench.installed $(BUILD)/suite/main.built
 	$(WITH_ULNA) bench/race.py $(SHARED)/models --also avx2 --seconds 0.15 --starts 1 --json $(BUILD)/real.json $(ARGS)
 	$(WITH_ULNA) bench/race.py $(BUILD)/suite/int8 --also avx2 --seconds 0.3 --json $(BUILD)/int8.json $(ARGS)
 	$(WITH_ULNA) bench/race.py $(BUILD)/suite/float32 --also fast,bf16,avx2 --seconds 0.3 --json $(BUILD)/float32.json $(ARGS)
@@ -106,6 +118,6 @@ $(VENV)/%.installed: %/requirements.txt | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@mkdir -p $(@D) && touch $@
 
-$(BUILD)/suite/built: bench/suite.py $(wildcard bench/networks/*.py) | $(VENV)/bench.installed
-	$(VENV)/bin/python bench/suite.py $(@D)
+$(BUILD)/suite/%.built: bench/suite.py $(wildcard bench/networks/*.py) | $(VENV)/bench.installed
+	$(VENV)/bin/python bench/suite.py $(@D) --group $*
 	@touch $@

@@ -13,13 +13,16 @@ import json
 import os
 import platform
 import sys
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import table
 from answers import Answers, invent_inputs
+from converters import ConversionFailure
 from engines import CONTESTS, ENGINES, PEERS, Job
 from runner import EngineFailure, Runner
 from table import Result, Row
+from workloads import REPEAT, Workload
 
 SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 # The least that each precision is allowed to miss by.
@@ -32,25 +35,37 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def contests(text: str) -> list[str]:
-    if not CONTESTS.keys() >= set(text.split(",")):
-        raise argparse.ArgumentTypeError(f"choose among {', '.join(CONTESTS)}")
-    return text.split(",")
+def thread_counts(text: str) -> list[int]:
+    return list(map(positive, text.split(",")))
+
+
+def among(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(choices):
+            raise argparse.ArgumentTypeError(f"choose among {', '.join(choices)}")
+        return text.split(",")
+
+    return names
+
+
+def add_timing_options(parser: argparse.ArgumentParser, rounds: int) -> None:
+    add = parser.add_argument
+    add("--only", default="*", help="parts of names, or patterns, between commas: 'mobilenet,*_qdq.onnx'")
+    add("--threads", default=[1, 2], type=thread_counts, help="default: 1,2")
+    add("--seconds", type=float, default=1.0, help="of timing for each engine on each model (default: 1)")
+    add("--rounds", type=positive, default=rounds, help=f"turns that those seconds are split into (default: {rounds})")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("places", nargs="*", type=Path, default=[SHARED_MODELS], help="models or folders (default: ../shared/models)")
-    add("--only", default="*", help="parts of names, or patterns, between commas: 'mobilenet,*_qdq.onnx'")
-    add("--threads", default=[1, 2], type=lambda text: list(map(positive, text.split(","))), help="default: 1,2")
-    add("--seconds", type=float, default=1.0, help="of timing for each engine on each model (default: 1)")
-    add("--rounds", type=positive, default=5, help="turns that those seconds are split into (default: 5)")
+    add_timing_options(parser, rounds=5)
     add("--starts", type=positive, default=3, help="new processes that time the first answer (default: 3)")
     add(
         "--precision", choices=TOLERANCES, default="f32", help="ulna's; the peers keep float32, but for OpenVINO's bf16"
     )
-    add("--also", default=[], type=contests, help=f"further contests, between commas: {', '.join(CONTESTS)}")
+    add("--also", default=[], type=among(CONTESTS), help=f"further contests, between commas: {', '.join(CONTESTS)}")
     add("--no-peers", action="store_true", help="time ulna alone")
     add("--json", type=Path, help="also write every measurement to this file")
     arguments = parser.parse_args()
@@ -71,12 +86,14 @@ def find_models(places: list[Path], only: str) -> dict[str, list[Path]]:
     return groups
 
 
-def start(engine: str, job: Job, count: int, result: Result) -> Runner:
+def start(engine: str, job: Job, workload: Workload, count: int, result: Result) -> Runner:
+    if converter := ENGINES[engine].converter:
+        job = dataclasses.replace(job, path=converter.convert(job.path, job.inputs))
     for _ in range(count - 1):
-        runner = Runner(engine, job)
+        runner = Runner(engine, job, workload)
         result.start_seconds.append(runner.start.seconds)
         runner.close()
-    runner = Runner(engine, job)
+    runner = Runner(engine, job, workload)
     result.start_seconds.append(runner.start.seconds)
     return runner
 
@@ -97,7 +114,9 @@ def take_turns(runners: dict[str, Runner], results: dict[str, Result], rounds: i
         engines = engines[1:] + engines[:1]
 
 
-def race(path: Path, engines: list[str], threads: int, arguments: argparse.Namespace) -> Row:
+def race(
+    path: Path, engines: list[str], threads: int, arguments: argparse.Namespace, workload: Workload = REPEAT
+) -> Row:
     stored = path.with_suffix(".npz")
     try:
         answers = Answers.read(stored) if stored.exists() else Answers(invent_inputs(path))
@@ -113,9 +132,9 @@ def race(path: Path, engines: list[str], threads: int, arguments: argparse.Names
         for engine, result in results.items():
             try:
                 job = dataclasses.replace(job, precision=precisions[engine])
-                runners[engine] = start(engine, job, 1 if result.is_extra else arguments.starts, result)
+                runners[engine] = start(engine, job, workload, 1 if result.is_extra else arguments.starts, result)
                 job = dataclasses.replace(job, names=runners[engine].start.names)
-            except EngineFailure as failure:
+            except (ConversionFailure, EngineFailure) as failure:
                 result.failure = str(failure)
         take_turns(runners, results, arguments.rounds, arguments.seconds)
     finally:
@@ -145,9 +164,13 @@ def describe_machine(engines: list[str]) -> str:
     for engine in engines:
         titles.setdefault(ENGINES[engine].package, engine)
     try:
+        for converter in filter(None, (ENGINES[engine].converter for engine in engines)):
+            importlib.metadata.version(converter.package)
         versions = [f"{title} {importlib.metadata.version(name)}" for name, title in titles.items() if name != "ulna"]
     except importlib.metadata.PackageNotFoundError as missing:
-        sys.exit(f"{missing.name} is not installed: `make bench` installs the peers")
+        sys.exit(
+            f"{missing.name} is not installed: `make bench` installs the peers, and `make bench-converted` ncnn and MNN"
+        )
     return "; ".join([describe_cpu(), *versions])
 
 
@@ -168,7 +191,6 @@ def has_fault(row: Row) -> bool:
 
 def main() -> int:
     arguments = parse_arguments()
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's own pool spins as each process starts.
     groups = find_models(arguments.places, arguments.only)
     if not groups:
         sys.exit("no .onnx or .tflite model is chosen")
@@ -180,7 +202,7 @@ def main() -> int:
     status = 0
     for group, paths in groups.items():
         for threads in arguments.threads:
-            print(f"\n### {group}, {threads} thread{'s' * (threads > 1)}\n\n{table.header(engines)}", flush=True)
+            print(f"\n### {group}, {table.threads_title(threads)}\n\n{table.header(engines)}", flush=True)
             rows = []
             for path in paths:
                 rows.append(race(path, engines, threads, arguments))

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from answers import Array
-from engines import ENGINES, Job, keep_peers_offline
+from engines import ENGINES, Job, Names, keep_peers_offline
+from workloads import Workload
 
 PATIENCE_SECONDS = 300
 MOST_RUNS = 20_000  # In a round. More times would show in the peak memory.
@@ -31,7 +32,7 @@ class EngineFailure(Exception):
 class Start:
     seconds: float  # From the file to the first answer. Importing the engine is not counted.
     outputs: list[Array]
-    names: tuple[list[str], list[str]] | None
+    names: Names | None
 
 
 @dataclass(frozen=True)
@@ -45,19 +46,19 @@ def peak_bytes() -> int:
     return int(words[words.index("VmHWM:") + 1]) * 1024
 
 
-def time_round(run: Callable[[], object], seconds: float) -> Round:
+def time_round(run: Callable[[], object], workload: Workload, seconds: float) -> Round:
     run()  # The caches are cold and the threads asleep after a stop.
-    clock = time.perf_counter
-    deadline = clock() + seconds
+    clock = workload.clock
+    deadline = time.perf_counter() + seconds
     times: list[float] = []
-    while len(times) < 3 or (clock() < deadline and len(times) < MOST_RUNS):
+    while len(times) < 3 or (time.perf_counter() < deadline and len(times) < MOST_RUNS):
         start = clock()
         run()
         times.append(clock() - start)
-    return Round(statistics.median(times), peak_bytes())
+    return Round(statistics.median(times) / workload.calls, peak_bytes())
 
 
-def serve(engine: str, job: Job, connection: Connection) -> None:
+def serve(engine: str, job: Job, workload: Workload, connection: Connection) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # A stopped process would outlive the race.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The peers print as they load.
     os.dup2(1, 2)
@@ -66,21 +67,22 @@ def serve(engine: str, job: Job, connection: Connection) -> None:
         os.environ |= ENGINES[engine].environment
         importlib.import_module(ENGINES[engine].module)
         start = time.perf_counter()
-        loaded = ENGINES[engine].load(job)
+        loaded = workload.load(engine, job)
         outputs = loaded.run()
         seconds = time.perf_counter() - start
         connection.send(Start(seconds, [np.array(output) for output in outputs], loaded.names))
         while True:
-            connection.send(time_round(loaded.run, connection.recv()))
+            connection.send(time_round(loaded.run, workload, connection.recv()))
     except Exception as error:
         connection.send(EngineFailure(" ".join(f"{type(error).__name__}: {error}".split())[:300]))
 
 
 class Runner:
-    def __init__(self, engine: str, job: Job) -> None:
+    def __init__(self, engine: str, job: Job, workload: Workload) -> None:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's own pool spins as each process starts.
         context = multiprocessing.get_context("spawn")
         self._connection, other_end = context.Pipe()
-        self._process = context.Process(target=serve, args=(engine, job, other_end), daemon=True)
+        self._process = context.Process(target=serve, args=(engine, job, workload, other_end), daemon=True)
         self._process.start()
         other_end.close()
         self.start: Start = self._receive()

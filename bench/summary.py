@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from engines import CONTESTS, PEERS
-from table import Result, Row, line, ratio_cell, three_digits, time_cell
+from table import Result, Row, line, ratio_cell, threads_title, three_digits, time_cell
 
 Models = dict[str, dict[int, Row]]  # By name, then thread count.
 Races = dict[str, Models]  # By group.
@@ -17,6 +17,7 @@ Races = dict[str, Models]  # By group.
 COLOURS = ["#1f6fb2", "#e08a1e", "#3a9a5b"]
 LABEL_WIDTH, PLOT_WIDTH, ROW_HEIGHT = 230, 480, 15
 TICKS = [0.5, 1, 2, 4, 8, 16, 32]
+SCENARIOS_HEADING = "\n## Scenarios\n"
 
 
 def read(paths: list[Path]) -> tuple[str, Races]:
@@ -43,10 +44,6 @@ def thread_counts(models: Models) -> list[int]:
     return list(next(iter(models.values())))
 
 
-def threads_title(threads: int) -> str:
-    return f"{threads} thread{'s' * (threads > 1)}"
-
-
 def means_line(title: str, group: str, models: Models, figure: int) -> str:
     """`figure` is a place in Row.ratios."""
     means = []
@@ -65,17 +62,13 @@ def means_table(main: Races, contests: dict[str, Races]) -> list[str]:
     return [line(["Figure", "Models", *counts, "Lowest"]), line(["---", "---", *["--:"] * len(counts), "---"]), *rows]
 
 
-def fastest_peer(row: Row) -> tuple[str, Result]:
-    return min(row.peers().items(), key=lambda peer: peer[1].run_ms())
-
-
 def time_cells(row: Row) -> list[str]:
-    engine, best = fastest_peer(row)
+    engine, best = row.fastest_peer()
     return [time_cell(row.results["ulna"]), f"{engine} {time_cell(best)}", ratio_cell(row.ratios()[0])]
 
 
 def memory_cell(row: Row) -> str:
-    return " / ".join(three_digits(result.peak_mb()) for result in (row.results["ulna"], fastest_peer(row)[1]))
+    return " / ".join(three_digits(result.peak_mb()) for result in (row.results["ulna"], row.fastest_peer()[1]))
 
 
 def models_table(models: Models) -> list[str]:
@@ -146,6 +139,12 @@ def page(machine: str, races: Races, chart_name: str) -> str:
     return "\n".join(lines) + "\n"
 
 
+def split_page(path: Path) -> tuple[str, str]:
+    """The races' part, and the last section, which is scenarios.py's."""
+    races, heading, scenarios = (path.read_text() if path.exists() else "").partition(SCENARIOS_HEADING)
+    return races, heading + scenarios
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurements", type=Path, nargs="+", help="of races with the same thread counts")
@@ -154,7 +153,7 @@ def main() -> None:
     machine, races = read(arguments.measurements)
     picture = arguments.page.with_suffix(".svg")
     picture.write_text(chart(between(races, "ulna", PEERS)))
-    arguments.page.write_text(page(machine, races, picture.name))
+    arguments.page.write_text(page(machine, races, picture.name) + split_page(arguments.page)[1])
 
 
 if __name__ == "__main__":

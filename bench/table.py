@@ -39,6 +39,9 @@ class Row:
         """A peer with a wrong answer still counts, so that a tolerance never works in ulna's favour."""
         return {name: result for name, result in self.finishers().items() if name != "ulna" and not result.is_extra}
 
+    def fastest_peer(self) -> tuple[str, Result]:
+        return min(self.peers().items(), key=lambda peer: peer[1].run_ms())
+
     def between(self, ours: str, rivals: Sequence[str]) -> "Row":
         """With `ours` in ulna's place, and the rivals as its only peers."""
         places = {ours: "ulna"} | {rival: rival for rival in rivals}
@@ -66,6 +69,10 @@ def line(cells: Iterable[str]) -> str:
 
 def three_digits(number: float) -> str:
     return f"{number:.0f}" if number >= 99.95 else f"{number:#.3g}"
+
+
+def threads_title(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
 
 
 def header(engines: Sequence[str]) -> str:
@@ -106,11 +113,15 @@ def footer(rows: Sequence[Row], engines: Sequence[str]) -> str:
         )
         title = f"**geometric mean of {len(compared)}**"
         lines.append(line([title, *[""] * len(engines), speed, "", sooner, "", smaller]))
-    lines.append("")
+    return "\n".join([*lines, "", *faults(rows)])
+
+
+def faults(rows: Sequence[Row]) -> list[str]:
+    lines = []
     for row in rows:
         for engine, result in row.results.items():
             if result.failure:
                 lines.append(f"- {engine} fails on {row.model}: `{result.failure.replace('`', '')}`")
             elif result.is_wrong:
                 lines.append(f"- {engine} is off by {result.error:.2g} on {row.model} (≠)")
-    return "\n".join(lines)
+    return lines

@@ -11,6 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from answers import Array
 
+SIDE = 224  # Of the sample pictures.
+EPSILON = 1e-3  # Of batch norms.
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -57,12 +60,18 @@ class Layer:
         return int(self.samples.shape[-1])
 
 
-def sample_pictures(count: int, random: np.random.Generator, size: int = 224) -> Array:
+def sample_pictures(count: int, random: np.random.Generator, size: int = SIDE) -> Array:
     """Noise on several scales, since neighbouring pixels of a real picture are alike."""
     scales = [random.normal(0, 0.4, (count, size // cell, size // cell, 3)) for cell in (1, 4, 16, 56, 224)]
     layers = [noise.repeat(size // noise.shape[1], 1).repeat(size // noise.shape[1], 2) for noise in scales]
     pictures: Array = np.tanh(np.sum(layers, axis=0)).astype(np.float32)
     return pictures
+
+
+def tiled(pictures: Array, side: int) -> Array:
+    """Repeated, or cut, to another size."""
+    count = -(-side // pictures.shape[1])
+    return np.tile(pictures, (1, count, count, 1))[:, :side, :side]
 
 
 class ConvNet:
@@ -89,10 +98,47 @@ class ConvNet:
         return self._normalize(Layer("depthwise", [x], np.asarray(sums), activation, window, weights), 1)
 
     def dense(self, x: Layer, channels: int, activation: str = "") -> Layer:
-        """Without batch norm. On a picture of one pixel it is a convolution."""
+        """Without batch norm. On a picture it is a convolution."""
         weights, bias = self._normal((channels, x.channels), x.channels**-0.5), self._normal((channels,), 0.1)
         kind, stored = ("dense", weights) if x.samples.ndim == 2 else ("conv", weights[..., None, None])
         return self._append(Layer(kind, [x], x.samples @ weights.T + bias, activation, weights=stored, bias=bias))
+
+    def transposed(self, x: Layer, channels: int) -> Layer:
+        """A transposed convolution of size and stride 2, without batch norm."""
+        weights, bias = self._normal((x.channels, channels, 2, 2), x.channels**-0.5), self._normal((channels,), 0.1)
+        count, height, width, _ = x.samples.shape
+        blocks = np.tensordot(x.samples, weights, 1).transpose(0, 1, 4, 2, 5, 3)
+        samples = blocks.reshape(count, 2 * height, 2 * width, channels) + bias
+        return self._append(Layer("transposed", [x], samples, "", Window(2, 2), weights, bias))
+
+    def batch_norm(self, x: Layer, activation: str) -> Layer:
+        """One that follows no convolution. Its weights are gamma, beta, mean and variance."""
+        gamma, beta = self._gamma_and_beta(x.channels, activation, 1)
+        mean, variance = x.samples.mean((0, 1, 2)), x.samples.var((0, 1, 2))
+        samples = (x.samples - mean) * (gamma / np.sqrt(variance + EPSILON)) + beta
+        return self._append(
+            Layer("batch_norm", [x], samples, activation, weights=np.stack([gamma, beta, mean, variance]))
+        )
+
+    def concat(self, *parts: Layer) -> Layer:
+        return self._append(Layer("concat", list(parts), np.concatenate([part.samples for part in parts], -1)))
+
+    def halves(self, x: Layer) -> tuple[Layer, Layer]:
+        first, second = np.split(x.samples, 2, -1)
+        return self._append(Layer("first_half", [x], first)), self._append(Layer("second_half", [x], second))
+
+    def shuffle(self, x: Layer) -> Layer:
+        """Interleaves the two halves of the channels."""
+        return self._append(Layer("shuffle", [x], x.samples[..., np.arange(x.channels).reshape(2, -1).T.ravel()]))
+
+    def upsample(self, x: Layer) -> Layer:
+        return self._append(Layer("upsample", [x], x.samples.repeat(2, 1).repeat(2, 2)))
+
+    def halve(self, x: Layer, kind: str) -> Layer:
+        """By a "max_pool" or an "average_pool" of size 2."""
+        windows = Window(2, 2).slide(x.samples)
+        samples = windows.max((4, 5)) if kind == "max_pool" else windows.mean((4, 5))
+        return self._append(Layer(kind, [x], samples, window=Window(2, 2)))
 
     def add(self, a: Layer, b: Layer, activation: str = "") -> Layer:
         return self._append(Layer("add", [a, b], a.samples + b.samples, activation))
@@ -101,7 +147,7 @@ class ConvNet:
         return self._append(Layer("multiply", [a, b], a.samples * b.samples))
 
     def max_pool(self, x: Layer, size: int, stride: int) -> Layer:
-        """Of values that are not negative, so that padding with zeros is right."""
+        """The samples are padded with zeros, which is right for values that are not negative."""
         window = self._window(x, size, stride)
         return self._append(Layer("max_pool", [x], window.slide(x.samples).max((4, 5)), window=window))
 
@@ -115,11 +161,14 @@ class ConvNet:
     def _normal(self, shape: tuple[int, ...], deviation: float = 1) -> Array:
         return self._random.standard_normal(shape, np.float32) * np.float32(deviation)
 
-    def _normalize(self, layer: Layer, gain: float) -> Layer:
+    def _gamma_and_beta(self, channels: int, activation: str, gain: float) -> tuple[Array, Array]:
         # Mostly positive offsets keep a deep random network from magnifying rounding errors more than a trained one.
-        gamma = gain * (1 + self._normal((layer.channels,), 0.15))
-        beta = gain * (0.7 * bool(layer.activation) + self._normal((layer.channels,), 0.3))
-        scale = gamma / np.sqrt(layer.samples.var((0, 1, 2)) + 1e-3)
+        gamma = gain * (1 + self._normal((channels,), 0.15))
+        return gamma, gain * (0.7 * bool(activation) + self._normal((channels,), 0.3))
+
+    def _normalize(self, layer: Layer, gain: float) -> Layer:
+        gamma, beta = self._gamma_and_beta(layer.channels, layer.activation, gain)
+        scale = gamma / np.sqrt(layer.samples.var((0, 1, 2)) + EPSILON)
         layer.bias = beta - layer.samples.mean((0, 1, 2)) * scale
         layer.weights = layer.weights * scale[:, None, None, None]
         layer.samples = layer.samples * scale + layer.bias

@@ -1,7 +1,7 @@
-"""TFLite files, in the forms that its converter writes: float32, or int8 with a weight scale for each channel."""
+"""TFLite files, in the forms that its converter writes: float32, or quantized with a weight scale for each channel."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
@@ -10,11 +10,26 @@ from ai_edge_litert import schema_py_generated as schema
 from answers import Array
 from networks.convnet import ConvNet, Layer, same_pads
 
-ELEMENTS = {"float32": schema.TensorType.FLOAT32, "int32": schema.TensorType.INT32, "int8": schema.TensorType.INT8}
 FUSED = {
     "": schema.ActivationFunctionType.NONE,
     "relu": schema.ActivationFunctionType.RELU,
     "relu6": schema.ActivationFunctionType.RELU6,
+}
+
+
+class Form(NamedTuple):
+    """The element types of a model."""
+
+    activations: str
+    weights: str
+    biases: str
+
+
+FORMS = {
+    "float32": Form("float32", "float32", "float32"),
+    "int8": Form("int8", "int8", "int32"),
+    "16x8": Form("int16", "int8", "int64"),
+    "int4": Form("int8", "int4", "int32"),
 }
 
 
@@ -24,17 +39,27 @@ def make(table: str, **fields: Any) -> Any:
     return made
 
 
-def quantization_of(layer: Layer) -> tuple[float, int]:
+def quantization_of(layer: Layer, form: Form) -> tuple[float, int]:
     samples = layer.inputs[0].samples if layer.kind == "max_pool" else layer.samples  # Pooling keeps its input's.
     low, high = min(float(samples.min()), 0), max(float(samples.max()), 0)
+    if form.activations == "int16":
+        return float(np.float32(max(-low, high) / 32767)), 0
     scale = float(np.float32((high - low) / 255))
     return scale, round(-128 - low / scale)
 
 
+def stored_input(net: ConvNet, values: Array, form: Form) -> Array:
+    if form.activations == "float32":
+        return values
+    scale, zero = quantization_of(net.image, form)
+    limits = np.iinfo(form.activations)
+    return np.asarray(np.clip(np.rint(values / scale) + zero, limits.min, limits.max), form.activations)
+
+
 class TfliteGraph:
-    def __init__(self, batch: int, is_int8: bool) -> None:
+    def __init__(self, batch: int, form: Form) -> None:
         self._batch = batch
-        self._is_int8 = is_int8
+        self._form = form
         self._codes: list[int] = []
         self._buffers = [make("Buffer")]
         self._tensors: list[Any] = []
@@ -42,11 +67,11 @@ class TfliteGraph:
 
     def activation(self, name: str, shape: Sequence[int], like: Layer) -> int:
         shape = [self._batch, *shape[1:]]
-        if not self._is_int8:
+        if self._form.activations == "float32":
             return self._tensor(name, shape, "float32")
-        scale, zero = quantization_of(like)
+        scale, zero = quantization_of(like, self._form)
         quantization = make("QuantizationParameters", scale=[scale], zeroPoint=[zero])
-        return self._tensor(name, shape, "int8", quantization=quantization)
+        return self._tensor(name, shape, self._form.activations, quantization=quantization)
 
     def add_layer(self, layer: Layer, inputs: list[int]) -> int:
         output = self.activation(layer.name, layer.samples.shape, layer)
@@ -75,7 +100,7 @@ class TfliteGraph:
                 inputs.append(self._constant(np.array([1, 2], np.int32)))
                 self._operator("MEAN", inputs, output, "ReducerOptions", keepDims=layer.samples.ndim == 4)
             case "add":
-                self._operator("ADD", inputs, output, "AddOptions", **options)
+                self._operator("ADD", inputs, output, "AddOptions", potScaleInt16=False, **options)
             case _:
                 raise ValueError(f"no TFLite form is written for {layer.kind}")
         return output
@@ -101,13 +126,14 @@ class TfliteGraph:
         return padded, schema.Padding.VALID
 
     def _weights(self, layer: Layer, weights: Array, axis: int) -> list[int]:
-        if not self._is_int8:
+        if self._form.weights == "float32":
             return [self._constant(weights.astype(np.float32)), self._constant(layer.bias.astype(np.float32))]
-        scales = np.abs(weights).max(tuple(set(range(weights.ndim)) - {axis}), keepdims=True) / 127
-        bias_scales = scales.ravel() * np.float32(quantization_of(layer.inputs[0])[0])
+        largest = 7 if self._form.weights == "int4" else 127
+        scales = np.abs(weights).max(tuple(set(range(weights.ndim)) - {axis}), keepdims=True) / largest
+        bias_scales = scales.ravel() * np.float32(quantization_of(layer.inputs[0], self._form)[0])
         return [
             self._constant(np.rint(weights / scales).astype(np.int8), scales.ravel(), axis),
-            self._constant(np.rint(layer.bias / bias_scales).astype(np.int32), bias_scales),
+            self._constant(np.rint(layer.bias / bias_scales).astype(self._form.biases), bias_scales),
         ]
 
     def _constant(self, array: Array, scales: Array | None = None, axis: int = 0) -> int:
@@ -117,14 +143,15 @@ class TfliteGraph:
             quantization = make(
                 "QuantizationParameters", scale=scales.tolist(), zeroPoint=zeros, quantizedDimension=axis
             )
-        self._buffers.append(make("Buffer", data=np.frombuffer(array.tobytes(), np.uint8)))
+        dtype = self._form.weights if array.dtype == np.int8 else array.dtype.name
+        data = np.frombuffer(array.tobytes(), np.uint8)
+        self._buffers.append(make("Buffer", data=data[::2] & 15 | data[1::2] << 4 if dtype == "int4" else data))
         buffer = len(self._buffers) - 1
-        return self._tensor(
-            f"constant_{buffer}", array.shape, array.dtype.name, buffer=buffer, quantization=quantization
-        )
+        return self._tensor(f"constant_{buffer}", array.shape, dtype, buffer=buffer, quantization=quantization)
 
     def _tensor(self, name: str, shape: Sequence[int], dtype: str, **fields: Any) -> int:
-        self._tensors.append(make("Tensor", name=name, shape=list(shape), type=ELEMENTS[dtype], **fields))
+        element = getattr(schema.TensorType, dtype.upper())
+        self._tensors.append(make("Tensor", name=name, shape=list(shape), type=element, **fields))
         return len(self._tensors) - 1
 
     def _operator(self, kind: str, inputs: list[int], output: int, table: str, **options: Any) -> None:
@@ -137,8 +164,8 @@ class TfliteGraph:
         self._operators.append(operator)
 
 
-def to_tflite(net: ConvNet, batch: int, is_int8: bool) -> bytes:
-    graph = TfliteGraph(batch, is_int8)
+def to_tflite(net: ConvNet, batch: int, form: Form) -> bytes:
+    graph = TfliteGraph(batch, form)
     tensors = {net.image: graph.activation("image", net.image.samples.shape, net.image)}
     for layer in net.layers:
         tensors[layer] = graph.add_layer(layer, [tensors[x] for x in layer.inputs])

@@ -9,6 +9,7 @@ from networks.to_onnx import OnnxGraph
 
 WIDTH = 384  # Of both.
 VOCABULARY = 30522
+LOWEST = float(np.finfo(np.float32).min)
 
 
 class Transformer(OnnxGraph):
@@ -25,8 +26,12 @@ class Transformer(OnnxGraph):
         product = self.add("MatMul", x, self.normal(inputs, outputs, deviation=gain * inputs**-0.5))
         return self.add("Add", self.normal(outputs), product)
 
-    def norm(self, x: str) -> str:
-        return self.add("LayerNormalization", x, 1 + self.normal(WIDTH), self.normal(WIDTH), epsilon=self._epsilon)
+    def norm(self, x: str, width: int = WIDTH) -> str:
+        return self.add("LayerNormalization", x, 1 + self.normal(width), self.normal(width), epsilon=self._epsilon)
+
+    def additive_mask(self, mask: str) -> str:
+        mask = self.add("Cast", self.add("Unsqueeze", self.add("Unsqueeze", mask, [1]), [2]), to=onnx.TensorProto.FLOAT)
+        return self.add("Mul", self.add("Sub", 1.0, mask), LOWEST)
 
     def attention(self, x: str, mask: str | None = None) -> str:
         def split_heads(order: list[int]) -> str:
@@ -39,10 +44,10 @@ class Transformer(OnnxGraph):
         mixed = self.add("Transpose", self.add("MatMul", weights, values), perm=[0, 2, 1, 3])
         return self.linear(self.add("Reshape", mixed, [0, 0, WIDTH]), gain=0.5)
 
-    def feed_forward(self, x: str) -> str:
-        wide = self.linear(x, outputs=4 * WIDTH)
+    def feed_forward(self, x: str, width: int = WIDTH) -> str:
+        wide = self.linear(x, width, 4 * width)
         gate = self.add("Add", self.add("Erf", self.add("Div", wide, 2**0.5)), 1.0)
-        return self.linear(self.add("Mul", self.add("Mul", wide, gate), 0.5), inputs=4 * WIDTH, gain=0.5)
+        return self.linear(self.add("Mul", self.add("Mul", wide, gate), 0.5), 4 * width, width, gain=0.5)
 
 
 def vit_small(batch: int) -> onnx.ModelProto:
@@ -74,8 +79,7 @@ def minilm_l6() -> onnx.ModelProto:
         "Add", net.add("Gather", net.normal(VOCABULARY, WIDTH), ids), net.add("Gather", net.normal(2, WIDTH), kinds)
     )
     x = net.norm(net.add("Add", x, net.add("Gather", net.normal(512, WIDTH), positions)))
-    mask = net.add("Cast", net.add("Unsqueeze", net.add("Unsqueeze", mask, [1]), [2]), to=onnx.TensorProto.FLOAT)
-    mask = net.add("Mul", net.add("Sub", 1.0, mask), float(np.finfo(np.float32).min))
+    mask = net.additive_mask(mask)
     for _ in range(6):
         x = net.norm(net.add("Add", net.attention(x, mask), x))
         x = net.norm(net.add("Add", net.feed_forward(x), x))
