@@ -1,19 +1,18 @@
 // ulna bench: time and memory, for the whole model and for each kernel.
-#include <chrono>
 #include <ctime>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "feed.h"
+#include "machine_limits.h"
 #include "report.h"
+#include "stopwatch.h"
 
 namespace ulna::cli {
 namespace {
 
 constexpr size_t kFewestRuns = 5;
 constexpr size_t kMostProfiles = 25;
-
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
@@ -25,13 +24,6 @@ int64_t peak_memory() {
   int64_t kilobytes = 0;
   status >> kilobytes;
   return kilobytes * 1024;
-}
-
-template <class Work>
-double seconds_of(const Work& work) {
-  const double start = now();
-  work();
-  return now() - start;
 }
 
 // By nearest rank.
@@ -67,6 +59,30 @@ Json describe_step(const Timing& timing) {
           {"ms", timing.seconds * 1e3}, {"products", timing.products}, {"bytes", timing.bytes}};
 }
 
+// A step, or all the steps of one kernel.
+struct Rated {
+  Timing timing;
+  Limit limit;
+
+  double share() const { return timing.seconds > 0 ? limit.seconds / timing.seconds : 0; }
+
+  void operator+=(const Rated& other) {
+    timing.seconds += other.timing.seconds;
+    timing.products += other.timing.products;
+    timing.bytes += other.timing.bytes;
+    limit.seconds += other.limit.seconds;
+    if (limit.name != other.limit.name) limit.name = "mixed";
+  }
+};
+
+Json describe_rated(const Rated& step) {
+  Json json = describe_step(step.timing);
+  json["limit"] = nullptr;
+  if (!step.limit.name.empty())
+    json["limit"] = {{"name", step.limit.name}, {"rate", step.limit.rate}, {"share", step.share()}};
+  return json;
+}
+
 // The format of Perfetto and chrome://tracing, which counts microseconds.
 Json to_trace(const std::vector<Timing>& profile) {
   Json events = Json::array();
@@ -82,10 +98,11 @@ Json to_trace(const std::vector<Timing>& profile) {
   return {{"traceEvents", events}};
 }
 
-void print_profile(const std::vector<Timing>& profile) {
+void print_profile(const std::vector<Rated>& profile) {
   double total = 0;
-  for (const Timing& timing : profile) total += timing.seconds;
-  const auto row = [&](const Timing& timing) -> std::vector<std::string> {
+  for (const Rated& step : profile) total += step.timing.seconds;
+  const auto row = [&](const Rated& step) -> std::vector<std::string> {
+    const Timing& timing = step.timing;
     const auto rate = [&](int64_t amount) {
       return amount > 0 && timing.seconds > 0 ? format("{:.1f}", static_cast<double>(amount) / timing.seconds / 1e9)
                                               : "";
@@ -94,31 +111,36 @@ void print_profile(const std::vector<Timing>& profile) {
             format("{:.1f}", total > 0 ? timing.seconds / total * 100 : 0),
             rate(2 * timing.products),
             rate(timing.bytes),
+            step.limit.name.empty() ? "" : format("{:.0f}", step.share() * 100),
+            step.limit.name,
             timing.backend,
             timing.kernel};
   };
 
-  Table steps = {{"ms", "%", "Gop/s", "GB/s", "backend", "kernel", "operators", "output", "node"}};
-  std::vector<Timing> sums;
-  for (const Timing& timing : profile) {
-    steps.push_back(row(timing));
+  Table kernels = {{"ms", "%", "Gop/s", "GB/s", "% of", "limit", "backend", "kernel"}};
+  Table steps = kernels;
+  steps[0].insert(steps[0].end(), {"operators", "output", "node"});
+  std::vector<Rated> sums;
+  for (const Rated& step : profile) {
+    const Timing& timing = step.timing;
+    steps.push_back(row(step));
     if (!timing.nodes.empty())
       steps.back().insert(steps.back().end(), {operators_of(timing), to_string(timing.nodes.back()->output()->shape()),
                                                name_of(*timing.nodes.front())});
-    auto sum = std::ranges::find_if(
-        sums, [&](const Timing& other) { return other.backend == timing.backend && other.kernel == timing.kernel; });
-    if (sum == sums.end()) sum = sums.insert(sum, {timing.backend, timing.kernel, {}});
-    sum->seconds += timing.seconds;
-    sum->products += timing.products;
-    sum->bytes += timing.bytes;
+    const auto sum = std::ranges::find_if(sums, [&](const Rated& other) {
+      return other.timing.backend == timing.backend && other.timing.kernel == timing.kernel;
+    });
+    if (sum == sums.end())
+      sums.push_back(step);
+    else
+      *sum += step;
   }
-  std::ranges::sort(sums, std::greater(), &Timing::seconds);
-  Table kernels = {{"ms", "%", "Gop/s", "GB/s", "backend", "kernel"}};
-  for (const Timing& sum : sums) kernels.push_back(row(sum));
+  std::ranges::sort(sums, std::greater(), [](const Rated& sum) { return sum.timing.seconds; });
+  for (const Rated& sum : sums) kernels.push_back(row(sum));
   print_line("steps");
-  print_table(steps, ">>>><<<<<");
+  print_table(steps, ">>>>><<<<<<");
   print_line("kernels");
-  print_table(kernels, ">>>><<");
+  print_table(kernels, ">>>>><<<");
   print_line("whole model");
 }
 
@@ -196,23 +218,26 @@ struct Bench {
                    {"cpu_ms", cpu * 1e3},
                    {"peak_memory_bytes", memory}};
 
-    if (shows_profile || !trace_path.empty()) profile(session, feed, report);
+    if (shows_profile || !trace_path.empty()) profile(session, feed, {model.threads(), options.precision}, report);
     if (model_settings.json)
       print_json(report);
     else
       print_summary(report);
   }
 
-  void profile(Session& session, const Feed& feed, Json& report) const {
+  void profile(Session& session, const Feed& feed, Limits limits, Json& report) const {
     std::vector<std::vector<Timing>> profiles;
     for (const double start = now(); profiles.size() < kMostProfiles && wants_more(profiles.size(), start);)
       profiles.push_back(session.profile(feed.tensors));
     if (!trace_path.empty()) within(trace_path, [&] { write_whole(trace_path, to_text(to_trace(profiles.back()))); });
     if (!shows_profile) return;
-    const std::vector<Timing> typical = typical_profile(profiles);
     report["profile"] = Json::array();
-    for (const Timing& timing : typical) report["profile"].push_back(describe_step(timing));
-    if (!model_settings.json) print_profile(typical);
+    std::vector<Rated> steps;
+    for (const Timing& timing : typical_profile(profiles)) {
+      steps.push_back({timing, limits.of(timing)});
+      report["profile"].push_back(describe_rated(steps.back()));
+    }
+    if (!model_settings.json) print_profile(steps);
   }
 };
 

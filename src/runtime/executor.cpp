@@ -20,7 +20,11 @@ Timing timing_of(const Plan::Action& action, const Call& call, Clock::time_point
   for (size_t slot = 0; slot < step.inputs.size(); ++slot)
     if (step.inputs[slot] && !step.inputs[slot]->is_constant())
       bytes += static_cast<int64_t>(call.in[slot].byte_size());
-  for (const Tensor& output : call.out) bytes += static_cast<int64_t>(output.byte_size());
+  int64_t written = 0;
+  for (const Tensor& output : call.out) written += static_cast<int64_t>(output.byte_size());
+  // A look-up or a slice reads only what it moves.
+  if (step.nodes.size() == 1 && step.nodes[0]->op.traits().moved.contains(0)) bytes = std::min(bytes, written);
+  bytes += written;
   return {*step.backend, step.kernel.name,       step.nodes, seconds(start - origin),
           duration,      action.launch.products, bytes};
 }

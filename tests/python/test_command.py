@@ -155,6 +155,22 @@ def test_profiles_and_traces(folder):
     assert command(*call).stdout.count("[?, 2]") == 2
 
 
+def test_a_profile_counts_work_and_names_the_limit(folder):
+    model = onnx_model(
+        """(float[5000, 512] table, int64[256] ids, float[512, 512] weights) => (float[256, 512] y) {
+            rows = Gather(table, ids)
+            y = MatMul(rows, weights)
+        }"""
+    )
+    (folder / "lookup.onnx").write_bytes(model.SerializeToString())
+    lookup, product = report("bench", "lookup.onnx", "--runs", 1, "--profile")["profile"]
+    assert (lookup["limit"]["name"], lookup["bytes"]) == ("memory", 2 * 256 * 512 * 4)
+    assert product["products"] == 256 * 512 * 512
+    for step in (lookup, product):
+        work = step["bytes"] if step["limit"]["name"] == "memory" else 2 * step["products"]
+        assert step["limit"]["share"] == pytest.approx(work / (step["ms"] / 1e3) / step["limit"]["rate"])
+
+
 def test_names_stay_text(folder):
     name = '../\x1b[2J"\n\u009b\u202eé!'
     model = onnx_model(ADD)
