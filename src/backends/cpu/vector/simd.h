@@ -71,6 +71,17 @@ template <class D>
 ULNA_INLINE hn::Vec<D> load(D d, const hn::TFromD<D>* from, Part part) {
   constexpr bool kHasMaskedLoad = HWY_ARCH_X86 && (kLanes == 16 || (kLanes == 8 && sizeof(*from) == 4));
   if constexpr (kHasMaskedLoad) {
+#if HWY_TARGET == HWY_AVX2
+    // AVX2's may fault on the lanes that it leaves out, and does under qemu. At a page's end, it reaches back instead.
+    constexpr int kCount = hn::MaxLanes(D());
+    if (reinterpret_cast<uintptr_t>(from + kCount) % 4096 < 4 * kCount) [[unlikely]] {
+      const auto before = static_cast<int32_t>(kCount - part.count);
+      const hn::RebindToSigned<D> di;
+      const auto rotation = (hn::Iota(di, 0) + hn::Set(di, before)) & hn::Set(di, kCount - 1);
+      return hn::TableLookupLanes(hn::MaskedLoad(hn::Not(hn::FirstN(d, before)), d, from - before),
+                                  hn::IndicesFromVec(d, rotation));
+    }
+#endif
     return hn::MaskedLoad(hn::FirstN(d, part.count), d, from);
   } else {
     hn::TFromD<D> lanes[hn::MaxLanes(D())] = {};
