@@ -118,6 +118,10 @@ $(VENV)/%.installed: %/requirements.txt | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@mkdir -p $(@D) && touch $@
 
+# One at a time, since a peer may have no wheel for this machine. The race leaves that one out.
+$(VENV)/bench.installed: bench/requirements.txt | $(VENV)/bin/python
+	-xargs -n 1 $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check <$< && touch $@
+
 $(BUILD)/suite/%.built: bench/suite.py $(wildcard bench/networks/*.py) | $(VENV)/bench.installed
 	$(VENV)/bin/python bench/suite.py $(@D) --group $*
 	@touch $@

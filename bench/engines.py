@@ -226,12 +226,13 @@ class Contest:
     title: str
     ours: str
     rivals: tuple[str, ...]
+    machine: str | None = None  # Any other leaves it out.
 
 
 CONTESTS = {
     "fast": Contest("`fast` against the peers' float32", "ulna fast", PEERS),
     "bf16": Contest("`bf16` against OpenVINO's bf16", "ulna bf16", ("OpenVINO bf16",)),
-    "avx2": Contest("AVX2 against OpenVINO's AVX2", "ulna AVX2", ("OpenVINO AVX2",)),
+    "avx2": Contest("AVX2 against OpenVINO's AVX2", "ulna AVX2", ("OpenVINO AVX2",), "x86_64"),
     "ncnn": Contest("Against ncnn", "ulna", ("ncnn",)),
     "MNN": Contest("Against MNN", "ulna", ("MNN",)),
 }

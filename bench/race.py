@@ -56,6 +56,10 @@ def add_timing_options(parser: argparse.ArgumentParser, rounds: int) -> None:
     add("--rounds", type=positive, default=rounds, help=f"turns that those seconds are split into (default: {rounds})")
 
 
+def contests(text: str) -> list[str]:
+    return [name for name in among(CONTESTS)(text) if CONTESTS[name].machine in (None, platform.machine())]
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
@@ -65,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--precision", choices=TOLERANCES, default="f32", help="ulna's; the peers keep float32, but for OpenVINO's bf16"
     )
-    add("--also", default=[], type=among(CONTESTS), help=f"further contests, between commas: {', '.join(CONTESTS)}")
+    add("--also", default=[], type=contests, help=f"further contests, between commas: {', '.join(CONTESTS)}")
     add("--no-peers", action="store_true", help="time ulna alone")
     add("--json", type=Path, help="also write every measurement to this file")
     arguments = parser.parse_args()
@@ -155,6 +159,7 @@ def describe_cpu() -> str:
     flags = facts.get("flags", facts.get("Features", "")).split()
     notable = ["avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_int8", "asimddp", "i8mm", "bf16"]
     details = [f"family {facts['cpu family']} model {facts['model']}"] if "cpu family" in facts else []
+    details += [f"implementer {facts['CPU implementer']} part {facts['CPU part']}"] if "CPU part" in facts else []
     details += [f"{len(os.sched_getaffinity(0))} logical cores", *(flag for flag in notable if flag in flags)]
     return f"{facts.get('model name', platform.machine())} ({', '.join(details)})"
 
@@ -163,14 +168,7 @@ def describe_machine(engines: list[str]) -> str:
     titles: dict[str, str] = {}
     for engine in engines:
         titles.setdefault(ENGINES[engine].package, engine)
-    try:
-        for converter in filter(None, (ENGINES[engine].converter for engine in engines)):
-            importlib.metadata.version(converter.package)
-        versions = [f"{title} {importlib.metadata.version(name)}" for name, title in titles.items() if name != "ulna"]
-    except importlib.metadata.PackageNotFoundError as missing:
-        sys.exit(
-            f"{missing.name} is not installed: `make bench` installs the peers, and `make bench-converted` ncnn and MNN"
-        )
+    versions = [f"{title} {importlib.metadata.version(name)}" for name, title in titles.items() if name != "ulna"]
     return "; ".join([describe_cpu(), *versions])
 
 
@@ -178,7 +176,21 @@ def choose_engines(arguments: argparse.Namespace) -> list[str]:
     chosen = ["ulna", *PEERS]
     for name in arguments.also:
         chosen += [CONTESTS[name].ours, *CONTESTS[name].rivals]
-    return [engine for engine in dict.fromkeys(chosen) if is_ours(engine) or not arguments.no_peers]
+    peers = [] if arguments.no_peers else [engine for engine in dict.fromkeys(chosen) if is_installed_peer(engine)]
+    if not peers and not arguments.no_peers:
+        sys.exit("no peer is installed: `make bench` installs them, and --no-peers times ulna alone")
+    return [engine for engine in dict.fromkeys(chosen) if is_ours(engine) or engine in peers]
+
+
+def is_installed_peer(engine: str) -> bool:
+    """Not every peer has a wheel for every machine."""
+    if is_ours(engine):
+        return False
+    for part in filter(None, (ENGINES[engine], ENGINES[engine].converter)):
+        if not any(importlib.metadata.distributions(name=part.package)):
+            print(f"{engine} is left out, since {part.package} is not installed", file=sys.stderr)
+            return False
+    return True
 
 
 def is_ours(engine: str) -> bool:

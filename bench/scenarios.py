@@ -20,7 +20,7 @@ from engines import PEERS, Job
 from summary import SCENARIOS_HEADING, split_page
 from table import Row, faults, line, ratio_cell, threads_title, three_digits, time_cell
 
-ENTRANTS = ["ulna", *PEERS]
+ENTRANTS = ["ulna", *filter(race.is_installed_peer, PEERS)]
 REPLANNED_TEXTS = 3
 
 # Name: title, folder of models, workload.

@@ -1,5 +1,7 @@
 """The benchmark's own arithmetic, and one very short race."""
 
+import argparse
+import dataclasses
 import subprocess
 import sys
 
@@ -7,6 +9,8 @@ import numpy as np
 import pytest
 
 from answers import Answers
+from engines import ENGINES
+from race import choose_engines, contests
 from table import Result, Row, footer
 from tiny import identity
 
@@ -51,3 +55,15 @@ def test_a_race_checks_the_answer(root, tmp_path, answer, status):
     done = subprocess.run([sys.executable, root / "bench/race.py", tmp_path, *options], capture_output=True, text=True)
     assert (done.returncode, "≠" in done.stdout) == (status, bool(status))
     assert "| m.onnx | " in done.stdout
+
+
+def test_a_peer_that_is_not_installed_is_left_out(monkeypatch, capsys):
+    monkeypatch.setitem(ENGINES, "LiteRT", dataclasses.replace(ENGINES["LiteRT"], package="not-installed"))
+    assert set(choose_engines(argparse.Namespace(also=[], no_peers=False))) - {"OpenVINO"} == {"ulna", "ONNX Runtime"}
+    assert "LiteRT is left out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("machine", "kept"), [("x86_64", ["fast", "avx2"]), ("aarch64", ["fast"])])
+def test_a_contest_of_another_machine_is_left_out(monkeypatch, machine, kept):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    assert contests("fast,avx2") == kept
