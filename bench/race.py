@@ -186,9 +186,10 @@ def is_installed_peer(engine: str) -> bool:
     """Not every peer has a wheel for every machine."""
     if is_ours(engine):
         return False
-    for part in filter(None, (ENGINES[engine], ENGINES[engine].converter)):
-        if not any(importlib.metadata.distributions(name=part.package)):
-            print(f"{engine} is left out, since {part.package} is not installed", file=sys.stderr)
+    converter = ENGINES[engine].converter
+    for package in [ENGINES[engine].package, *([converter.package] if converter else [])]:
+        if not any(importlib.metadata.distributions(name=package)):
+            print(f"{engine} is left out, since {package} is not installed", file=sys.stderr)
             return False
     return True
 
