@@ -259,6 +259,56 @@ TEST_F(OpenCl, Normalization) {
   });
 }
 
+TEST_F(OpenCl, LocalNormalization) {
+  check(12, {"normalize", 1e-5, 1}, [](Trial& trial) {
+    Value* x = trial.input({any_encoding(trial), trial.shape(3, 9)});
+    const ops::LocalNormalize op = {trial.one_of<Shape>({{-1}, {1}, {0, 1}}),
+                                    trial.between(0, 3),
+                                    trial.one_of<int64_t>({0, 2, INT32_MAX}),
+                                    trial.one_of({1e-4F, 2.0F}),
+                                    trial.one_of({0.5F, 0.75F}),
+                                    trial.one_of({0.1F, 2.0F})};
+    return trial.graph.add(op, {x}, x->type);
+  });
+}
+
+TEST_F(OpenCl, StatisticsFitWhereTheirSumsDoNot) {
+  using enum ops::ReduceFn;
+  const ops::Window unpadded;
+  const struct {
+    Op op;
+    std::string kernel;
+    std::vector<float> sizes;
+  } cases[] = {
+      {ops::Reduce{l2}, "reduce", {1e30F, 1e-30F}},
+      {ops::Reduce{mean}, "reduce", {3e38F}},
+      {ops::Pool{ops::PoolFn::l2, {4}, unpadded}, "pool", {3e38F, 1e-30F}},
+      {ops::Pool{ops::PoolFn::average, {4}, unpadded}, "pool", {3e38F}},
+      {ops::Normalize{{1}, 0}, "normalize", {3e38F, 1e20F, 1e-30F}},
+      {ops::Normalize{{-1}, 1e-5F, false}, "normalize", {3e38F, 1e-30F}},
+      {ops::LocalNormalize{{1}, 1, 1}, "normalize", {1e30F}},
+  };
+  for (const auto& row : cases) {
+    for (const float size : row.sizes) {
+      // Short and long sums, along the lanes and across them.
+      for (const Shape& shape : {Shape{2, 9, 3}, Shape{1, 140, 2}, Shape{1, 520, 1}}) {
+        check(1, {row.kernel}, [&](Trial& trial) {
+          const Tensor x = trial.tensor({kFloat, shape});
+          for (float& number : x.elements<float>()) number = size * (number < -0.8F ? number : std::abs(number));
+          return trial.graph.add(row.op, {trial.input(x)});
+        });
+      }
+    }
+  }
+}
+
+TEST_F(OpenCl, ActivationsPassTheLargestNumbers) {
+  check(1, {"elementwise"}, [](Trial& trial) {
+    Value* x = trial.input(Tensor::of(std::vector{3e38F, -3e38F, 1.0F, NAN, INFINITY, -INFINITY}, {6}));
+    return trial.graph.add(ops::Unary{UnaryFn::gelu}, {trial.graph.add(ops::Unary{UnaryFn::hard_swish}, {x})});
+  });
+}
+
 TEST_F(OpenCl, ResizeAndGather) {
   check(15, {"resample", 1e-5, 1}, [](Trial& trial) {
     Value* x = trial.input({any_encoding(trial), trial.shape(3, 12).splice(0, 0, {2})});
@@ -296,6 +346,17 @@ TEST_F(OpenCl, NaNAndInfinityStayInPlace) {
     const ops::Conv conv = {{.padding = ops::Padding::same_upper}};
     return trial.graph.add(ops::Unary::relu(),
                            {trial.graph.add(conv, {trial.input(x), trial.constant({kFloat, {6, 3, 3, 5}})})});
+  });
+}
+
+TEST_F(OpenCl, PaddingLeavesOutWeightsThatAreNotFinite) {
+  check(6, {"convolution"}, [](Trial& trial) {
+    const Tensor weights = trial.tensor({kFloat, {6, 3, 3, 5}});
+    weights.elements<float>().front() = INFINITY;
+    weights.elements<float>().back() = NAN;
+    Value* x = trial.input({kFloat, image(trial, 2, 5)});
+    return trial.graph.add(ops::Conv{{.padding = ops::Padding::same_upper}},
+                           {x, trial.chance() ? trial.input(weights) : trial.graph.constant(weights)});
   });
 }
 

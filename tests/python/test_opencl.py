@@ -110,6 +110,12 @@ def test_the_cache_is_used_repaired_and_dispensable(product, tmp_path):
     assert command("run", *product, "--backend-option", f"opencl.cache={entry}/below").stdout == answer
 
 
+def test_a_cache_is_filled_with_what_the_process_has_compiled_before(tmp_path):
+    load(onnx_bytes(PRODUCT))
+    load(onnx_bytes(PRODUCT), cache=str(tmp_path))
+    assert any(b"kernel void run" in file.read_bytes() for file in tmp_path.iterdir())
+
+
 def test_tuned_tiles_are_stored_and_the_profile_shows_them(product, tmp_path):
     product[0].write_bytes(onnx_bytes(PRODUCT.replace("[n, ", "[1, ")))
     product[-1] = "x=1,1"

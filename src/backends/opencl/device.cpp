@@ -25,8 +25,8 @@ struct Program {
 struct Device::Driver {
   cl::Device device;
   DeviceFacts facts;
-  cl::Context context = {};  // Made once the device is chosen.
-  std::map<std::string, ProgramPtr> programs = {};
+  cl::Context context = {};                         // Made once the device is chosen.
+  std::map<std::string, ProgramPtr> programs = {};  // By folder too, so that each cache is filled.
   std::mutex mutex = {};
   Device handle{this};
 };
@@ -142,7 +142,7 @@ const DeviceFacts& Device::facts() const { return driver_->facts; }
 ProgramPtr Device::build(const std::string& source, const Cache& cache) {
   return call_driver([&] {
     const std::lock_guard lock(driver_->mutex);
-    ProgramPtr& built = driver_->programs[source];
+    ProgramPtr& built = driver_->programs[cache.folder().string() + source];
     if (built) return built;
     // Quantizing divides, and should round as the reference does.
     const bool divides_exactly =

@@ -36,7 +36,7 @@ class Device {
   static std::vector<DeviceFacts> all();
 
   const DeviceFacts& facts() const;
-  // The source has one kernel, `run`. It is compiled once in a process, and not at all if the cache has it.
+  // The source has one kernel, `run`. It is compiled once for each cache, unless the cache has it already.
   ProgramPtr build(const std::string& source, const Cache& cache);
   BufferPtr upload(std::span<const std::byte> bytes);
 

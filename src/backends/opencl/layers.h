@@ -80,10 +80,12 @@ Layer attention(const Request& request);
 
 Reason why_not_pool(const Node& node);
 Reason why_not_reduce(const Node& node);
+Reason why_not_local_normalize(const Node& node);
 Layer pool(const Request& request);
 Layer reduce(const Request& request);
 Layer softmax(const Request& request);
 Layer normalize(const Request& request);
+Layer local_normalize(const Request& request);
 // Returns what plans softmax(beta * x).
 std::function<void(Planner&, const Array& x, const Array& result)> softmax_along(Loader& loader, int axis, float beta,
                                                                                  bool log);

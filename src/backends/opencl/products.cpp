@@ -1,6 +1,8 @@
 // Convolutions, matrix products and attention.
 #include "ulna/ops/products.h"
 
+#include <cmath>
+
 #include "backends/opencl/layers.h"
 #include "graph/strided_copy.h"
 #include "ulna/ops/attention.h"
@@ -45,6 +47,11 @@ bool is_exact(const Node& node) {
   return ops::sums_exactly(node.input(kX)->type, weights->type, channel_axis, node.output()->type);
 }
 
+bool is_finite(const Tensor& weights) {
+  return !is_float(weights.dtype()) ||
+         std::ranges::all_of(weights.read<float>(), [](float weight) { return std::isfinite(weight); });
+}
+
 std::string_view type_name(DType dtype) {
   if (is_float(dtype)) return dtype == DType::f16 ? "half" : "float";
   return dtype == DType::i8 ? "char" : dtype == DType::u8 ? "uchar" : "short";
@@ -81,7 +88,9 @@ class Product {
       const Matrices layout = layout_of(weights->shape());
       const bool is_narrow = loader.settings.stores_halves || weights->type.dtype == DType::f16;
       weight_dtype_ = is_exact(node) ? weights->type.dtype : is_narrow ? DType::f16 : DType::f32;
-      pack(loader, is_exact(node) ? weights->known : weights->known.encoded({weight_dtype_}), layout);
+      const Tensor stored = is_exact(node) ? weights->known : weights->known.encoded({weight_dtype_});
+      has_finite_weights_ = style.axes > 0 && is_finite(stored);
+      pack(loader, stored, layout);
       if (is_exact(node)) prepare_rescaling(loader, node, layout, matmul ? 1 : layout.batches);
     }
     if (!rescaling_) loader.need(bias_ = node.input(kBias));
@@ -155,9 +164,10 @@ class Product {
     is_transposed_ = style.is_transposed;
     const std::string kernel = format(
         "#define X {}\n#define WEIGHT {}\n#define SUM {}\n#define EXACT {}\n#define AXES {}\n#define TRANSPOSED "
-        "{}\n{}{}",
+        "{}\n#define FINITE {}\n{}{}",
         type_name(x), type_name(weight_dtype_), sum_type_, rescaling_ != nullptr, style.axes, style.is_transposed,
-        kernel_text("sums"), kernel_text(style.family == Family::depthwise ? "depthwise" : "product"));
+        has_finite_weights_, kernel_text("sums"),
+        kernel_text(style.family == Family::depthwise ? "depthwise" : "product"));
     const Type& first = node.input(kX)->type;
     const std::string layer = format("{} {} of {}{} by {}", style.name, node.op.describe(), first.dtype, first.shape,
                                      node.input(kWeights)->shape());
@@ -173,6 +183,7 @@ class Product {
   std::string_view sum_type_ = "float";
   Format result_ = {};
   bool is_transposed_ = false;
+  bool has_finite_weights_ = false;  // Looked at only where padding is multiplied.
 };
 
 // A tile of several rows would compute a single one several times.

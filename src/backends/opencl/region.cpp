@@ -29,6 +29,7 @@ constexpr Builder kBuilders[] = {
     {"MatMul", matmul, why_not_product, true},
     {"Attention", attention, why_not_attention},
     {"Gather", gather, why_not_gather},
+    {"LocalNormalize", local_normalize, why_not_local_normalize},
     {"Normalize", normalize},
     {"Pool", pool, why_not_pool},
     {"Reduce", reduce, why_not_reduce},

@@ -1,4 +1,7 @@
 // Pooling, reductions, and the softmax and normalization that are made of reductions.
+#include <bit>
+#include <cmath>
+
 #include "backends/opencl/layers.h"
 #include "ops/rules.h"
 #include "ulna/ops/normalize.h"
@@ -16,7 +19,7 @@ struct Reduction {
   int map = kPlain, fold = kSum;
   bool averages = false, takes_root = false;
   const Array* shift = nullptr;
-  float beta = 1;
+  float beta = 1, epsilon = 0;
 };
 
 // In ReduceFn's order.
@@ -29,10 +32,12 @@ constexpr Reduction kReductions[] = {{},
                                      {.map = kSquare, .takes_root = true},
                                      {.map = kSquare}};
 
-// Each pass shortens the innermost run of the axes in `mask`.
+// Each pass shortens the innermost run of the axes in `mask`. It takes its own share of the divisor, and its own
+// root, so that what it stores overflows only if the result does.
 void plan_reduction(Planner& planner, const Routine& routine, Reduction how, Array x, const Shape& mask,
                     const Array& result) {
   const int64_t terms = x.shape().count() / result.shape().count();
+  auto undivided = static_cast<float>(terms);
   for (bool is_last = false; !is_last;) {
     Shape shape = x.shape();
     int end = shape.rank();
@@ -46,6 +51,9 @@ void plan_reduction(Planner& planner, const Routine& routine, Reduction how, Arr
     for (int axis = first; axis < end; ++axis) shape[axis] = axis + 1 == end ? extent.rows : 1;
     is_last = shape.count() == result.shape().count();
 
+    // Dividing by a power of two is exact.
+    const float divisor = is_last ? undivided : static_cast<float>(std::bit_ceil<uint64_t>(std::min(length, chunk)));
+    undivided /= divisor;
     int64_t run = columns;
     const ReduceArguments arguments = {x.format(),
                                        how.shift ? planner.operand(*how.shift, x.shape(), run) : kAbsent,
@@ -54,13 +62,14 @@ void plan_reduction(Planner& planner, const Routine& routine, Reduction how, Arr
                                        how.map,
                                        how.fold,
                                        how.beta,
-                                       is_last && how.averages ? static_cast<float>(terms) : 1,
-                                       is_last && how.takes_root};
+                                       how.averages ? divisor : 1,
+                                       is_last ? how.epsilon : 0,
+                                       how.takes_root};
     const Array to = is_last ? result : planner.scratch(shape);
     planner.dispatch(routine, extent, planner.add(arguments), {x.memory, how.shift ? how.shift->memory : x.memory},
                      planner.plain_ending(to));
     x = to;
-    how = {kPlain, how.fold, how.averages, how.takes_root};
+    how = {how.takes_root ? kSquare : kPlain, how.fold, how.averages, how.takes_root, nullptr, 1, how.epsilon};
   }
 }
 
@@ -105,6 +114,12 @@ Reason why_not_reduce(const Node& node) {
   if (static_cast<size_t>(fn) >= std::size(kReductions)) return format("it has no kernel for {}", node.op.describe());
   const bool picks = fn == ops::ReduceFn::max || fn == ops::ReduceFn::min;
   return picks || is_real(node.input(0)) ? std::nullopt : Reason("it does not sum plain integers");
+}
+
+Reason why_not_local_normalize(const Node& node) {
+  const ops::LocalNormalize& op = *node.op.as<ops::LocalNormalize>();
+  if (op.centre) return "it does not subtract local means";
+  return op.alpha >= 0 && op.bias >= 0 ? std::nullopt : Reason("its alpha or its bias is negative");
 }
 
 Layer pool(const Request& request) {
@@ -161,13 +176,45 @@ Layer normalize(const Request& request) {
     const auto array = [&](int slot) { return node.input(slot) ? &planner.arrays.at(node.input(slot)) : nullptr; };
     const Array mean = op.centre ? normalizer.statistic(planner, {.averages = true}, *array(0), op.axes) : Array();
     const Array* shift = op.centre ? &mean : nullptr;
-    const Array variance =
-        normalizer.statistic(planner, {.map = kSquare, .averages = true, .shift = shift}, *array(0), op.axes);
+    const Array deviation = normalizer.statistic(
+        planner, {.map = kSquare, .averages = true, .takes_root = true, .shift = shift, .epsilon = op.epsilon},
+        *array(0), op.axes);
     NormalizeArguments arguments = {};
     arguments.function = kStandardize;
-    arguments.epsilon = op.epsilon;
-    normalizer.finish(planner, arguments, *array(0), {shift, &variance, array(1), array(2)},
+    normalizer.finish(planner, arguments, *array(0), {shift, &deviation, array(1), array(2)},
                       planner.arrays.at(node.output()));
+  };
+}
+
+// L2 pooling along each axis gives the root of the neighbours' mean square.
+Layer local_normalize(const Request& request) {
+  request.loader.need(request.node.input(0));
+  return [&node = request.node, &pooling = request.loader.routine("pool"),
+          normalizer = Normalizer(request.loader)](Planner& planner) {
+    const ops::LocalNormalize& op = *node.op.as<ops::LocalNormalize>();
+    const Array& x = planner.arrays.at(node.input(0));
+    const Shape& shape = x.shape();
+    constexpr Axis kUnit = {1, 1, 1, 1, 0, 0, 1};
+    Array roots = x;
+    double neighbours = 1;
+    for (const int64_t axis : ops::distinct_axes(shape, op.axes)) {
+      const int length = narrow(shape[axis]);
+      const int before = narrow(std::min<int64_t>(op.before, length));
+      const int after = narrow(std::min<int64_t>(op.after, length));
+      const Axis along = {length, narrow(before + 1 + after), 1, 1, before, after, length};
+      const PoolArguments arguments = {roots.format(), {kUnit, kUnit, along}, kSquare, kSum, true};
+      const int64_t columns = shape.count(static_cast<int>(axis) + 1, shape.rank());
+      const Memory from = std::exchange(roots, planner.scratch(shape)).memory;
+      planner.dispatch(pooling, {shape.count() / columns, columns}, planner.add(arguments), {from},
+                       planner.plain_ending(roots));
+      neighbours *= along.taps;
+    }
+    NormalizeArguments arguments = {};
+    arguments.function = kLocal;
+    arguments.beta = op.beta;
+    arguments.root_of_bias = std::sqrt(op.bias);
+    arguments.root_of_alpha = static_cast<float>(std::sqrt(op.alpha * neighbours));
+    normalizer.finish(planner, arguments, x, {nullptr, &roots}, planner.arrays.at(node.output()));
   };
 }
 

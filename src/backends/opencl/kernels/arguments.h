@@ -58,22 +58,24 @@ typedef struct {
   int counts_padding;
 } PoolArguments;
 
-// x is [batches, length, columns]. Each `chunk` of the length gives a row of fold(map(beta * (x - shift))).
+// x is [batches, length, columns]. Each `chunk` of the length gives a row of fold(map(beta * (x - shift))),
+// over the divisor. Before a root is taken, epsilon is added.
 typedef struct {
   Format x;
   Operand shift;
   int length, chunk, map, fold;
-  float beta, divisor;
+  float beta, divisor, epsilon;
   int takes_root;
 } ReduceArguments;
 
-enum { kStandardize, kSoftmax, kLogSoftmax };
+enum { kStandardize, kSoftmax, kLogSoftmax, kLocal };
 
 typedef struct {
   Format x;
   Operand shift, total, scale, bias;
   int function;
-  float beta, epsilon;
+  float beta;
+  float root_of_bias, root_of_alpha;  // For kLocal.
 } NormalizeArguments;
 
 // x is [batches, length, columns]. Each row of the result blends `taps` of its rows.

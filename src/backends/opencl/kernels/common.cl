@@ -148,6 +148,13 @@ INLINE Floats folded(Floats total, Floats x, int fold) {
   return total * x;
 }
 
+// A mean or a root may fit float32 though its sum does not. Such a sum is taken once more, with its terms scaled by
+// this power of two. It is 1 where the sum is good.
+INLINE Floats rescue_scale(Floats sum, bool takes_root) {
+  const float least = takes_root ? 0x1p-100f : 0;
+  return fabs(sum) < least ? (Floats)0x1p80f : fabs(sum) < INFINITY ? (Floats)1 : (Floats)0x1p-80f;
+}
+
 // Takes the remainder off an index.
 INLINE int peel(uint* index, int count) {
   const uint whole = *index;

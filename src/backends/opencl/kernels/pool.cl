@@ -16,16 +16,25 @@ kernel void run(COMMON_PARAMETERS, Bytes x EPILOGUE_PARAMETERS) {
     last[i] = taps_before(axis, start[i], axis.input);
     size *= p.counts_padding ? taps_before(axis, start[i], axis.input + axis.pad_end) : last[i] - first[i];
   }
-  Floats total = neutral(p.fold);
-  for (int i = first[0]; i < last[0]; ++i) {
-    const int plane = image * p.axes[0].input + start[0] + i * p.axes[0].dilation;
-    for (int j = first[1]; j < last[1]; ++j) {
-      const int left = (plane * p.axes[1].input + start[1] + j * p.axes[1].dilation) * p.axes[2].input + start[2];
-      for (int k = first[2]; k < last[2]; ++k)
-        total = folded(total, mapped(load(x, (left + k * p.axes[2].dilation) * columns + column, p.x), p.map), p.fold);
+  Floats total, scale = 1;
+  for (bool is_second = false;; is_second = true) {
+    total = neutral(p.fold);
+    for (int i = first[0]; i < last[0]; ++i) {
+      const int plane = image * p.axes[0].input + start[0] + i * p.axes[0].dilation;
+      for (int j = first[1]; j < last[1]; ++j) {
+        const int left = (plane * p.axes[1].input + start[1] + j * p.axes[1].dilation) * p.axes[2].input + start[2];
+        for (int k = first[2]; k < last[2]; ++k) {
+          const Floats term = load(x, (left + k * p.axes[2].dilation) * columns + column, p.x);
+          total = folded(total, mapped(term * scale, p.map), p.fold);
+        }
+      }
     }
+    if (p.fold != kSum) break;
+    if (size > 0) total /= size;
+    if (is_second) break;
+    scale = rescue_scale(total, p.map == kSquare);
+    if (all(scale == 1)) break;
   }
-  if (p.fold == kSum && size > 0) total /= size;
   if (p.map == kSquare) total = sqrt(total);
-  FINISH(total, row * columns + column);
+  FINISH(total / scale, row * columns + column);
 }

@@ -1,5 +1,6 @@
 // Matrix products, and dense, grouped and transposed convolutions, whose rows are pixels. AXES is 0 for matrices, else
 // 2 or 3. A TRANSPOSED convolution takes each phase of its stride as a batch, so that a tile's rows share their taps.
+// Padding is multiplied like any pixel if the weights are known to be FINITE.
 #define FIRST_AXIS (3 - AXES)
 #define phases_of(axis) (TRANSPOSED ? (axis).stride : 1)
 
@@ -75,12 +76,18 @@ kernel void run(COMMON_PARAMETERS, global const X* x, global const WEIGHT* weigh
           moved = moved * p.axes[i].input + reach[i];
         }
         if (!is_in_phase) continue;
+        global const X* const padding = (global const X*)(words + p.padding);
+        Sums earlier[ROWS];
         UNROLL for (int r = 0; r < ROWS; ++r) {
           bool is_inside = true;
           UNROLL for (int i = FIRST_AXIS; i < 3; ++i) is_inside &= (uint)(start[r][i] + reach[i]) < p.axes[i].input;
-          pixels[r] = is_inside ? x + (first[r] + moved) * p.groups * p.depth : (global const X*)(words + p.padding);
+          pixels[r] = is_inside ? x + (first[r] + moved) * p.groups * p.depth : padding;
+          if (!FINITE) earlier[r] = sums[r];
         }
         add_products(sums, pixels, weights, extras, panel, column, p);
+        UNROLL for (int r = 0; r < ROWS; ++r) {
+          if (!FINITE && pixels[r] == padding) sums[r] = earlier[r];
+        }
       }
     }
   }
