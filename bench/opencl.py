@@ -157,7 +157,8 @@ def main() -> None:
     is_gpu = facts["gpu"] == "true"
     print(f"{facts['device']}; {facts['platform']}; {facts['driver']}")
     print("Wall time.\n" if is_gpu else "This device is no GPU: the times are CPU time, and say nothing of GPUs.\n")
-    print(line(["Case", "Error", "ulna, ms", "Peer", "Peer, ms", "Speed-up"]), line(["---"] * 6), sep="\n")
+    # The table comes last, since OpenCV prints its build logs to stdout.
+    rows = [["Case", "Error", "ulna, ms", "Peer", "Peer, ms", "Speed-up"], ["---"] * 6]
 
     def on_device(path: Path, x: Array, tune: str) -> Run:
         options = {"opencl": {"device": arguments.device, "tune": tune}}
@@ -166,6 +167,7 @@ def main() -> None:
     is_right = True
     with tempfile.TemporaryDirectory() as folder:
         for path, x, peer, make_peer in cases(Path(folder), arguments.only):
+            print(f"{path.stem}...", file=sys.stderr)
             answers = Answers([x], [np.asarray(ulna.load(path)(x))], "max")
             if not arguments.no_tune:
                 on_device(path, x, "on")()
@@ -180,7 +182,8 @@ def main() -> None:
                 peer, runs = f"{peer} does not run: {' '.join(str(why).split())}", runs[:1]
             own, *other = race(runs, time.perf_counter if is_gpu else time.process_time, arguments.rounds)
             beside = [three_digits(other[0]), f"{other[0] / own:.1f}x"] if other else ["", ""]
-            print(line([path.stem, f"{error:.0e}", three_digits(own), peer, *beside]), flush=True)
+            rows.append([path.stem, f"{error:.0e}", three_digits(own), peer, *beside])
+    print(*map(line, rows), sep="\n")
     sys.exit(0 if is_right else "ulna gave a wrong answer")
 
 
