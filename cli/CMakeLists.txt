@@ -11,20 +11,26 @@ target_include_directories(ulna_files PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE
 target_link_libraries(ulna_files PUBLIC ulna PRIVATE PkgConfig::codecs ${CMAKE_DL_LIBS})
 set_source_files_properties(media/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp execute_network/*.cpp)
 add_executable(ulna_cli ${sources})
 target_link_libraries(ulna_cli PRIVATE ulna ulna_files CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(ulna_cli PRIVATE ULNA_VERSION="${PROJECT_VERSION}")
 # None of this is hot, and optimizing its two header-only libraries would double the time to build it.
 target_compile_options(ulna_cli PRIVATE -O0)
 set_target_properties(ulna_cli PROPERTIES OUTPUT_NAME ulna RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Under this name the same program takes the flags of Arm NN's.
+file(CREATE_LINK ulna ${PROJECT_BINARY_DIR}/ExecuteNetwork SYMBOLIC)
 
 if(SKBUILD)
   set_target_properties(ulna_cli PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS ulna_cli DESTINATION ${ULNA_LIBDIR} COMPONENT wheel)
-  install(PROGRAMS ${PROJECT_SOURCE_DIR}/python/launcher RENAME ulna DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  foreach(name ulna ExecuteNetwork)
+    install(PROGRAMS ${PROJECT_SOURCE_DIR}/python/launcher RENAME ${name} DESTINATION ${SKBUILD_SCRIPTS_DIR}
+            COMPONENT wheel)
+  endforeach()
 else()
   file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(ulna_cli PROPERTIES INSTALL_RPATH $ORIGIN/${to_library})
   install(TARGETS ulna_cli)
+  install(FILES ${PROJECT_BINARY_DIR}/ExecuteNetwork TYPE BIN)
 endif()

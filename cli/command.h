@@ -21,6 +21,10 @@ void require_usage(bool condition, std::string_view pattern, const Args&... argu
   if (!condition) throw UsageError(format(pattern, arguments...));
 }
 
+// The target of an option that has no meaning here. If it is given, a message says so, with its help as the reason.
+struct Ignored {};
+enum class Zero : uint8_t { refused, allowed };
+
 struct Parameter {
   // "-o,--output", or a bare name for a positional one. A single positional value is required.
   std::string names;
@@ -28,7 +32,8 @@ struct Parameter {
   std::string value;
   std::string help;
   // A number must be positive. A list takes one value each time its option is given.
-  std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*> target;
+  std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*, Ignored> target;
+  Zero zero = Zero::refused;
 };
 using Parameters = std::vector<Parameter>;
 
@@ -82,5 +87,7 @@ Command inspect_command();
 Command bench_command();
 Command compare_command();
 Command backends_command();
+// Not a subcommand: the program is started under its name.
+Command execute_network_command();
 
 }  // namespace ulna::cli

@@ -15,6 +15,15 @@ size_t width_of(std::string_view text) {
 
 void note(std::string_view message) { std::fprintf(stderr, "ulna: %s\n", printable(message).c_str()); }
 
+std::string cause_of(const std::exception& error) {
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+}
+
+void flush_results() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    fail("the result can't be written: {}", std::generic_category().message(errno));
+}
+
 void print_line(std::string_view line) { std::puts(printable(line).c_str()); }
 
 void print_table(const Table& rows, std::string_view alignment) {

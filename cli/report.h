@@ -14,6 +14,10 @@ using Json = nlohmann::ordered_json;
 using Table = std::vector<std::vector<std::string>>;
 
 void note(std::string_view message);
+// What an exception means to the user.
+std::string cause_of(const std::exception& error);
+// Throws if anything printed so far did not reach stdout.
+void flush_results();
 void print_line(std::string_view line);
 // `alignment` has one of < and > for each column.
 void print_table(const Table& rows, std::string_view alignment);

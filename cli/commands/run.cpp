@@ -1,94 +1,78 @@
-// ulna run: one run, and what it means.
+// ulna run: one run and what it means, or one for each of many files.
+#include <malloc.h>
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/system.h"
-#include "feed.h"
-#include "media/findings.h"
-#include "report.h"
+#include "many.h"
+#include "result.h"
+#include "runtime/thread_pool.h"
 
 namespace ulna::cli {
 namespace {
 
-constexpr int kUsualTop = 5;
-constexpr size_t kValuesShown = 10;
+namespace fs = std::filesystem;
 
-Json describe_findings(const std::vector<Finding>& findings) {
-  Json list = Json::array();
-  for (const Finding& finding : findings) {
-    Json entry = {{"class", finding.index}, {"label", nullptr}, {"score", to_number(finding.score)}};
-    if (!finding.label.empty()) entry["label"] = finding.label;
-    for (const float edge : finding.box) entry["box"].push_back(to_number(edge));
-    list.push_back(entry);
-  }
-  return list;
+// More files than one run is likely to take.
+constexpr int kManyFiles = 16;
+
+// Else each file's buffers go back to the system, and the next file's page faults take a fifth of its time.
+void keep_freed_memory() {
+#ifdef M_MMAP_THRESHOLD
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+#endif
 }
 
-void print_findings(const std::vector<Finding>& findings) {
-  Table rows;
-  for (const auto& [index, label, score, box] : findings) {
-    rows.push_back({format("{:.4f}", score), format("{}", index), label});
-    if (!box.empty())
-      rows.back().push_back(
-          format("top {:.3f}, left {:.3f}, bottom {:.3f}, right {:.3f}", box[0], box[1], box[2], box[3]));
-  }
-  print_table(rows, ">><<");
+// Inside `folder`, with the folders that it needs.
+std::string place_in(const std::string& folder, const fs::path& name) {
+  const fs::path path = folder / name;
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  require(!error, "{}: can't be made: {}", path.parent_path().string(), error.message());
+  return path;
 }
 
-// As stored, and flat.
-Json values_of(const Tensor& tensor) {
-  if (tensor.dtype() == DType::u64) return tensor.read<uint64_t>();
-  if (!is_float(tensor.dtype())) return tensor.integers();
-  Json values = Json::array();
-  for (const double value : tensor.read<double>()) values.push_back(to_number(value));
-  return values;
-}
-
-// The first few real numbers, and the range of all.
-std::string summarize(const Tensor& tensor) {
-  const Tensor real = tensor.dequantized();
-  const std::vector<double> values = real.read<double>();
-  const auto shown = static_cast<int64_t>(std::min(values.size(), kValuesShown));
-  std::string text = " ";
-  for (const Json& value : values_of(Tensor({real.dtype(), {shown}}, real.bytes())))
-    text += " " + (value.is_number_float() ? format("{:.6g}", value.get<double>())
-                   : value.is_string()     ? value.get<std::string>()
-                                           : value.dump());
-  if (values.size() <= kValuesShown) return text;
-  const auto [low, high] = std::ranges::minmax(values);
-  const auto nans = std::ranges::count_if(values, [](double value) { return std::isnan(value); });
-  return text + (nans > 0 ? format(" ... ({} are NaN)", nans) : format(" ... (from {:.6g} to {:.6g})", low, high));
-}
-
-struct Result {
-  Arrays outputs;
-  std::vector<std::vector<Finding>> classes;  // For each output. Empty where it is not read as scores.
-  std::optional<std::vector<Finding>> detections;
-};
+fs::path drawing_name(fs::path name) { return names_picture(name) ? name : name += ".jpg"; }
 
 struct Run {
   ModelSettings model_settings;
   FeedSettings feed_settings;
-  std::string labels_path;
+  Question question;
   std::string output_path;
+  std::string drawing_path;
   std::string dump_path;
-  int top = 0;
+  bool runs_each = false;
 
   Parameters parameters() {
-    return join(
-        {model_settings.parameters(),
-         feed_settings.parameters(),
-         {
-             {"--labels", "FILE", "The names of the classes, one a line (default: the model's own)", &labels_path},
-             {"--top", "N", "How many classes or objects to print (default: 5)", &top},
-             {"-o,--output", "FILE", "Write the outputs to a .npz file, or the only one to a .npy", &output_path},
-             {"--dump", "FILE", "Write every node's outputs to a .npz file", &dump_path},
-         }});
+    return join({
+        model_settings.parameters(),
+        feed_settings.parameters(),
+        {
+            {"--each", "", "Run once for each file and print JSON Lines, as for a folder or many files", &runs_each},
+            {"--labels", "FILE", "The names of the classes, one a line (default: the model's own)",
+             &question.labels_path},
+            {"--top", "N", "How many classes or objects to print (default: 5 classes)", &question.top},
+            {"--min-score", "S", "Leave out what scores less (default: 0.4 for objects, unless --top is given)",
+             &question.min_score},
+            {"--draw", "FILE", "Paint the result on the picture: a .jpg, .png or .bmp, or a folder for many files",
+             &drawing_path},
+            {"-o,--output", "FILE", "Save the outputs: a .npz, a .npy for the only one, or a folder for many files",
+             &output_path},
+            {"--dump", "FILE", "Write every node's outputs to a .npz file", &dump_path},
+        },
+    });
   }
 
-  void operator()() const {
-    require_usage(output_path.empty() || output_path.ends_with(".npz") || output_path.ends_with(".npy"),
-                  "-o takes a .npz or .npy file, not {}", output_path);
-    require_usage(dump_path.empty() || dump_path.ends_with(".npz"), "--dump takes a .npz file, not {}", dump_path);
+  void operator()() {
+    require_usage(dump_path.empty() || is_npz(dump_path), "--dump takes a .npz file, not {}", dump_path);
+    const std::vector<std::string> files = list_files(feed_settings.files, {output_path, drawing_path});
+    runs_each |= files != feed_settings.files;
+    require(!files.empty() || feed_settings.files.empty(), "there is no file in {}",
+            feed_settings.files.empty() ? "" : feed_settings.files[0]);
+
     Arrays dumped;
     Options options = model_settings.options();
     if (!dump_path.empty())
@@ -97,79 +81,123 @@ struct Run {
             format("{:04}_{}_{}", dumped.size(), seen.node.op.name(), seen.node.outputs[seen.slot]->name),
             seen.tensor.dequantized().clone());
       };
+    // Threads do more with a file each than with a part of each kernel, and they decode too.
+    const int threads = resolve_thread_count(options.threads);
+    if (std::ssize(files) >= std::max(threads, kManyFiles)) options.threads = 1;
     const Model model = Model::load(model_settings.path, options);
-    const std::vector<std::string> labels = labels_path.empty() ? model.labels() : within(labels_path, [&] {
-      return parse_labels(as_text(MappedFile(labels_path).bytes()));
+    question.wants_drawing = !drawing_path.empty();
+    question.labels = question.labels_path.empty() ? model.labels() : within(question.labels_path, [&] {
+      return parse_labels(as_text(MappedFile(question.labels_path).bytes()));
     });
-    const Feed feed = read_feed(model, feed_settings, Missing::refuse);
-    const Result result = interpret(model, model(feed.tensors), labels, feed.has_media);
 
-    if (!output_path.empty()) within(output_path, [&] { save(result.outputs); });
+    const Feeder feeder(model, feed_settings);
+    const size_t open = feeder.open_count();
+    const bool can_fill = open == 1 || (open > 1 && std::ranges::any_of(files, is_npz));
+    if (!runs_each && !(can_fill && files.size() > open)) return run_once(model, feeder, dumped);
+    require_usage(!files.empty(), "--each needs files");
+    require_usage(can_fill,
+                  "each file must fill the inputs that -i leaves open, and those are {}: use -i or .npz files", open);
+    run_each(model, feeder, files, std::min<size_t>(threads, files.size()));
+  }
+
+  void run_once(const Model& model, Feeder feeder, const Arrays& dumped) const {
+    require_usage(output_path.empty() || is_npz(output_path) || output_path.ends_with(".npy"),
+                  "-o takes a .npz or .npy file, not {}", output_path);
+    require_usage(drawing_path.empty() || names_picture(drawing_path), "--draw takes a .jpg, .png or .bmp file, not {}",
+                  drawing_path);
+    feeder.read_files(feed_settings.files);
+    const Feed feed = feeder.finish(Missing::refuse);
+    for (const std::string& text : feed.notes) note(text);
+    if (!drawing_path.empty()) spare_pictures({feed.picture_path}, {drawing_path});
+    const Result result = interpret(model, feed, model(feed.tensors), question);
+
+    if (!output_path.empty()) save(result, output_path);
     if (!dump_path.empty()) within(dump_path, [&] { write_npz(dump_path, dumped); });
-    if (model_settings.json)
-      print_json(to_json(result, feed));
-    else
-      print(result);
+    if (!drawing_path.empty()) draw(result, drawing_path);
+    if (!model_settings.json) return print(result);
+    Json report = {{"model", model_settings.path}};
+    add_to(report, result, output_path.empty() ? Values::all : Values::none);
+    print_json(report);
   }
 
-  Result interpret(const Model& model, const std::vector<Tensor>& outputs, const std::vector<std::string>& labels,
-                   bool has_media) const {
-    const int most = top > 0 ? top : kUsualTop;
-    Result result{{}, {}, top_detections(outputs, labels, most)};
-    bool has_used_labels = result.detections.has_value();
-    std::string types;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor& output = outputs[i];
-      const auto fitting = holds_scores(output) ? fit_labels(labels, output.count()) : std::nullopt;
-      const bool is_asked_for = top > 0 || (has_media && outputs.size() == 1);
-      const bool has_classes = !result.detections && (fitting || (holds_scores(output) && is_asked_for));
-      result.outputs.emplace_back(model.outputs()[i].name, output);
-      result.classes.push_back(has_classes ? top_classes(output, fitting.value_or(std::span<const std::string>()), most)
-                                           : std::vector<Finding>());
-      has_used_labels |= fitting.has_value();
-      types += format("{}{}", i > 0 ? ", " : "", output.shape());
+  static void spare_pictures(const std::vector<std::string>& pictures, const std::vector<fs::path>& drawings) {
+    std::error_code error;
+    std::set<fs::path> taken;
+    for (const std::string& picture : pictures) taken.insert(fs::weakly_canonical(picture, error));
+    for (const fs::path& drawing : drawings)
+      require_usage(!fs::exists(drawing, error) || !taken.contains(fs::weakly_canonical(drawing, error)),
+                    "--draw would write over the input {}", drawing.string());
+  }
+
+  // Makes the folders for -o and --draw, and returns each file's name in those.
+  std::vector<fs::path> prepare_folders(const std::vector<std::string>& files) const {
+    require_usage(!is_npz(output_path) && !output_path.ends_with(".npy"), "for many files -o takes a folder, not {}",
+                  output_path);
+    require_usage(!names_picture(drawing_path), "for many files --draw takes a folder, not {}", drawing_path);
+    if (output_path.empty() && drawing_path.empty()) return {};
+    std::vector<fs::path> names = relative_names(files);
+    if (!drawing_path.empty()) {
+      std::vector<fs::path> drawings;
+      for (const fs::path& name : names) drawings.push_back(drawing_path / drawing_name(name));
+      spare_pictures(files, drawings);
     }
-    require(labels_path.empty() || has_used_labels, "{}: its {} labels fit no output; the model gives {}", labels_path,
-            labels.size(), types);
-    return result;
+    for (const std::string& folder : {output_path, drawing_path})
+      if (!folder.empty()) place_in(folder, "");
+    return names;
   }
 
-  void save(const Arrays& outputs) const {
-    if (output_path.ends_with(".npz")) return write_npz(output_path, outputs);
-    require(outputs.size() == 1, "can't hold {} outputs: use .npz", outputs.size());
-    write_whole(output_path, to_npy(outputs[0].second));
-  }
+  void run_each(const Model& model, const Feeder& shared, const std::vector<std::string>& files, size_t workers) const {
+    require_usage(dump_path.empty(), "--dump is for one run, not for many files");
+    const std::vector<fs::path> names = prepare_folders(files);
+    keep_freed_memory();
+    std::vector<Session> sessions;
+    while (sessions.size() < workers) sessions.push_back(model.session());
 
-  Json to_json(const Result& result, const Feed& feed) const {
-    Json report = {{"model", model_settings.path}, {"notes", feed.notes}, {"outputs", Json::array()}};
-    for (size_t i = 0; i < result.outputs.size(); ++i) {
-      const auto& [name, tensor] = result.outputs[i];
-      Json output = describe(name, tensor.type());
-      if (!result.classes[i].empty()) output["top"] = describe_findings(result.classes[i]);
-      if (output_path.empty()) output["values"] = values_of(tensor);
-      report["outputs"].push_back(std::move(output));
-    }
-    if (result.detections) report["detections"] = describe_findings(*result.detections);
-    return report;
-  }
+    const auto report_on = [&](size_t index, Session& session) {
+      Feeder feeder = shared;
+      feeder.read_files({files[index]});
+      const Feed feed = feeder.finish(Missing::refuse);
+      session.reset();
+      const Result result = interpret(model, feed, session(feed.tensors), question);
+      if (!output_path.empty()) save(result, place_in(output_path, names[index].string() + ".npz"));
+      if (!drawing_path.empty()) draw(result, place_in(drawing_path, drawing_name(names[index])));
+      Json report = {{"file", files[index]}};
+      add_to(report, result,
+             !output_path.empty()  ? Values::none
+             : model_settings.json ? Values::all
+                                   : Values::unexplained);
+      return report;
+    };
 
-  static void print(const Result& result) {
-    if (result.detections)
-      return result.detections->empty() ? print_line("  nothing found") : print_findings(*result.detections);
-    for (size_t i = 0; i < result.outputs.size(); ++i) {
-      const auto& [name, tensor] = result.outputs[i];
-      const bool has_classes = !result.classes[i].empty();
-      if (!has_classes || result.outputs.size() > 1) print_line(format("{}: {}", name, tensor));
-      if (has_classes)
-        print_findings(result.classes[i]);
-      else
-        print_line(summarize(tensor));
-    }
+    size_t failures = 0;
+    Progress progress(files.size());
+    const bool prints_to_terminal = isatty(STDOUT_FILENO) != 0;
+    in_order(files.size(), workers, [&](size_t index, size_t worker) -> Finish {
+      std::string line;
+      std::string fault;
+      try {
+        line = to_text(report_on(index, sessions[worker]));
+      } catch (const std::exception& error) {
+        fault = cause_of(error);
+        line = to_text({{"file", files[index]}, {"error", fault}});
+      }
+      return [&, index, line = std::move(line), fault] {
+        if (prints_to_terminal || !fault.empty()) progress.hide();
+        if (!fault.empty()) {
+          ++failures;
+          note(fault.find(files[index]) == std::string::npos ? format("{}: {}", files[index], fault) : fault);
+        }
+        std::puts(line.c_str());
+        flush_results();
+        progress.advance();
+      };
+    });
+    require(failures == 0, "{} of {} files failed", failures, files.size());
   }
 };
 
 }  // namespace
 
-Command run_command() { return make_command<Run>("run", "Run a model once, and print or save its outputs"); }
+Command run_command() { return make_command<Run>("run", "Run a model, and print, save or draw its outputs"); }
 
 }  // namespace ulna::cli

@@ -107,7 +107,7 @@ T parse_number(std::string_view token, DType dtype) {
 
 template <class T>
 void parse_line(std::string_view line, size_t line_number, DType dtype, std::vector<T>& numbers) {
-  if (line.starts_with('#') || line.find_first_not_of(" \t[],:;") == std::string_view::npos) return;
+  if (line == "#" || line.starts_with("# ") || line.find_first_not_of(" \t[],:;") == std::string_view::npos) return;
   require(line.find(';') == std::string_view::npos || line.find(',') == std::string_view::npos,
           "line {} has both commas and semicolons: write decimals with a point", line_number);
   const size_t before = numbers.size();
@@ -141,9 +141,10 @@ struct Numbered {
 // "3 cat", "3: cat", "3,cat", "3. cat", "3) cat"
 std::optional<Numbered> split_number(std::string_view line) {
   const std::string_view first = line.substr(0, line.find_first_of(kSeparators));
-  const std::optional<size_t> number = parse_whole<size_t>(trim(unquote(first), ".)"));
-  if (!number || *number >= kMostClasses || first.starts_with('.')) return std::nullopt;
-  return Numbered{*number, trim(line.substr(first.size()), kSeparators)};
+  const std::optional<double> number = parse_whole<double>(trim(unquote(first), ".)"));
+  const bool is_index = number && *number >= 0 && *number < kMostClasses && *number == std::floor(*number);
+  if (!is_index || first.starts_with('.')) return std::nullopt;
+  return Numbered{static_cast<size_t>(*number), trim(line.substr(first.size()), kSeparators)};
 }
 
 // Nothing unless each line has a number of its own, counting from 0 or 1: "30 km/h" is a label.

@@ -11,16 +11,24 @@ std::string label_at(std::span<const std::string> labels, int64_t index) {
   return index >= 0 && index < std::ssize(labels) ? labels[index] : "";
 }
 
+}  // namespace
+
+Range range_of(const Tensor& tensor) {
+  Range range = {HUGE_VAL, -HUGE_VAL, 0};
+  for (const double number : tensor.read<double>())
+    range = {std::min(range.low, number), std::max(range.high, number), range.nans + (std::isnan(number) ? 1 : 0)};
+  return range.nans == tensor.count() ? Range{NAN, NAN, range.nans} : range;
+}
+
 // An empty one comes from a file that is numbered from 1.
 bool is_background(const std::string& label) {
-  return label.empty() || label == "background" || label == "dummy" || label == "???";
+  constexpr auto kNames = std::to_array<std::string_view>({"", "background", "__background__", "dummy", "???"});
+  return std::ranges::count(kNames, label) > 0;
 }
 
-bool holds_whole_numbers(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.read<float>(), [](float x) { return x == std::floor(x) && std::abs(x) < 1e9F; });
+bool holds_whole_numbers(const std::vector<float>& numbers) {
+  return std::ranges::all_of(numbers, [](float x) { return x == std::floor(x) && std::abs(x) < 1e9F; });
 }
-
-}  // namespace
 
 bool holds_scores(const Tensor& tensor) {
   return tensor.count() > 1 && std::ranges::max(tensor.shape()) == tensor.count();
@@ -59,9 +67,9 @@ std::optional<std::vector<Finding>> top_detections(std::span<const Tensor> outpu
   }
   if (outputs.size() != 4 || !boxes || !found || rows.size() != 2) return std::nullopt;
   const int64_t slots = boxes.shape()[1];
-  if (!holds_whole_numbers(rows[0])) std::swap(rows[0], rows[1]);
+  if (!holds_whole_numbers(rows[0].read<float>())) std::swap(rows[0], rows[1]);
   if (boxes.shape() != Shape{1, slots, 4} || rows[0].shape() != Shape{1, slots} || rows[1].shape() != rows[0].shape() ||
-      !holds_whole_numbers(rows[0]))
+      !holds_whole_numbers(rows[0].read<float>()))
     return std::nullopt;
 
   // These models don't count the background as a class.

@@ -14,6 +14,15 @@ struct Finding {
   std::vector<float> box = {};  // Top, left, bottom and right, as parts of the picture's size.
 };
 
+struct Range {
+  double low, high;  // NaN if there is no other number.
+  int64_t nans;
+};
+// Of the stored numbers.
+Range range_of(const Tensor& tensor);
+
+bool is_background(const std::string& label);
+bool holds_whole_numbers(const std::vector<float>& numbers);
 // Whether it is one row of several scores.
 bool holds_scores(const Tensor& tensor);
 // One label for each of `count` classes, or nothing if they don't fit. A leading background label may be left over.

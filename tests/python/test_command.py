@@ -2,13 +2,16 @@
 
 import json
 import resource
-import signal
+import wave
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+import ulna
+from tflite_files import quantized_identity
 from tiny import ADD, COUNTER, command, identity, onnx_bytes, onnx_model, report
 
 ADD_INPUTS = ["-i", "a=1,2,3,4", "-i", "b=10"]
@@ -75,7 +78,6 @@ def test_saves_outputs_and_dumps_nodes():
 @pytest.mark.parametrize("size", [100, 100_000])
 def test_a_failed_write_keeps_the_old_file(folder, name, size):
     def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
     (folder / "big.onnx").write_bytes(identity("f4", [size]))
@@ -84,6 +86,37 @@ def test_a_failed_write_keeps_the_old_file(folder, name, size):
     assert f"{name}: can't be written: File too large" in done.stderr
     assert (folder / name).read_text() == "old"
     assert {path.name for path in folder.iterdir()} == {"add.onnx", "big.onnx", name}
+
+
+@pytest.mark.parametrize("call", ["run add.onnx -i a=1 -i b=1", "inspect add.onnx --json", "backends", "--help"])
+def test_a_full_stdout_is_an_error(call):
+    with Path("/dev/full").open("w") as full:
+        assert "can't be written: No space left" in command(*call.split(), status=1, stdout=full).stderr
+
+
+def test_writes_to_a_pipe_and_keeps_a_files_permissions(folder):
+    assert command("inspect", "add.onnx", "--dot", "/dev/stdout").stdout.startswith("digraph")
+    (folder / "private.npz").touch(0o600)
+    command("run", "add.onnx", *ADD_INPUTS, "-o", "private.npz")
+    assert (folder / "private.npz").stat().st_mode & 0o777 == 0o600
+
+
+def test_quantizes_real_numbers_on_request(folder):
+    (folder / "half.tflite").write_bytes(quantized_identity())
+    np.save("real.npy", np.float32([1, -100]))
+    name = report("inspect", "half.tflite")["inputs"][0]["name"]
+    for given in (["real.npy"], ["-i", f"{name}=1,-100"]):
+        assert report("run", "half.tflite", *given, "--quantize")["outputs"][0]["values"] == [5, -128]
+    assert report("run", "half.tflite", "-i", f"{name}=1,-100")["outputs"][0]["values"] == [1, -100]
+
+
+def test_resamples_to_the_rate_in_the_model(shared):
+    with wave.open(str(shared / "samples/speech.wav")) as source, wave.open("fast.wav", "wb") as sound:
+        sound.setparams((1, 2, 48000, 0, "NONE", ""))
+        sound.writeframes(np.frombuffer(source.readframes(-1), np.int16).repeat(3).tobytes())
+    found = report("run", shared / "models/yamnet_int8.tflite", "fast.wav")
+    assert "at 48000 Hz as one channel, resampled to 16000 Hz" in found["notes"][0]
+    assert found["outputs"][0]["top"][0]["label"] == "Speech"
 
 
 def test_state_needs_no_input(folder):
@@ -181,3 +214,15 @@ def test_names_stay_text(folder):
         assert '../\\x1b[2J"\\x0a\\xc2\\x9b\\xe2\\x80\\xaeé\\xff' in command(call[0], "odd.onnx", *call[1:]).stdout
     assert report("run", "odd.onnx", *ADD_INPUTS, "-o", "out.npz")["outputs"][0]["name"] == name.replace("!", "\ufffd")
     assert zipfile.ZipFile("out.npz").namelist()[0] == '..%2F%1B[2J"%0A\u009b\u202eé%FF.npy'
+
+
+def test_names_stay_text_in_the_librarys_errors():
+    model = onnx_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "\x1b[2J"
+    with pytest.raises(ulna.Error, match=r'input "\\x1b\[2J" is missing'):
+        ulna.load(model.SerializeToString()).run({})
+    assert repr(ulna.load(model.SerializeToString()).inputs[0]) == r"<\x1b[2J: float32[2]>"
+    model.graph.node[0].name = model.graph.node[0].op_type = "\x1b[2J\0!"
+    with pytest.raises(ulna.Error, match=r'"\\x1b\[2J\\x00!"') as caught:
+        ulna.load(model.SerializeToString())
+    assert str(caught.value).isprintable()

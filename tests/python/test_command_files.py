@@ -124,6 +124,7 @@ REFUSED = [
     ("x.txt", b"1,5;2,5", "write decimals with a point"),
     ("x.txt", "1\n2".encode("utf-16")[:-1], "line 2 is not UTF-16 text"),
     ("x.txt", b"1 2\n3 \xb5", "line 2 is not UTF-8 text"),
+    ("x.txt", b"#DIV/0!,2", 'line 1, item 1: "#DIV/0!" is not a number'),
     ("x.txt", b"1 +-2", 'line 1, item 2: "+-2" is not a number'),
     ("x.jpeg", JPEG.replace(b"\0\x06\0\x08", b"\xea\x60\xea\x60"), "is 60000x60000, and the limit"),
     ("x.jpeg", JPEG[:-40] + JPEG[-2:], "can't be decoded: Corrupt JPEG data"),
@@ -247,6 +248,7 @@ def classify(tmp_path):
         "2:bär\n0: cat\n\n1\ttench, Tinca\n",
         '0,cat\n1,"tench, Tinca"\n2,bär\n',
         '"0";"cat"\n;\n"1";"tench, Tinca"\n"2";"bär"\n',
+        "0.0,cat\n1.0,tench, Tinca\n2E+00,bär\n",
         "1. cat\n2. tench, Tinca\n3. bär\n",
     ],
 )

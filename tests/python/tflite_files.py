@@ -180,6 +180,12 @@ def write(*graphs):
     return pack(build(*graphs))
 
 
+def quantized_identity():
+    """Hands back two int8 numbers, of scale 0.5 and zero point 3."""
+    source = x(2, dtype="int8", scale=0.5, zero=3)
+    return write(Graph(Op("RESHAPE", [source, const([2])], [replace(source)])))
+
+
 class LiteRT:
     """Runs a file by the reference kernels, or by others where there are none."""
 

@@ -32,14 +32,23 @@ def identity(dtype, shape):
     return onnx.helper.make_model(graph).SerializeToString()
 
 
-def command(*arguments, status=0, **options):
-    """Runs the ulna of the build tree that the package comes from, or else the installed one."""
-    built = Path(ulna.__file__).parents[2] / "ulna"
-    program = built if built.is_file() else shutil.which("ulna")
-    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+def program(name="ulna"):
+    """That of the build tree that the package comes from, or else the installed one."""
+    built = Path(ulna.__file__).parents[2] / name
+    return built if built.is_file() else shutil.which(name)
+
+
+def start(name, *arguments, status=0, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    done = subprocess.run([program(name), *map(str, arguments)], text=True, timeout=120, **options)
     assert done.returncode == status, done.stderr
+    return done
+
+
+def command(*arguments, status=0, **options):
+    done = start("ulna", *arguments, status=status, **options)
     if status != 0:
-        assert done.stdout == ""
+        assert not done.stdout
     return done
 
 

@@ -1,0 +1,27 @@
+// What Arm NN's ExecuteNetwork prints and writes, which scripts read.
+#pragma once
+
+#include "report.h"
+
+namespace ulna::cli {
+
+enum class Place : uint8_t { console, file };
+
+// The stored numbers, each with a space after it.
+std::string spell(const Tensor& tensor, Place place);
+std::string network_info(const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& outputs);
+// The root mean square of the differences between the bytes.
+double byte_error(const Tensor& a, const Tensor& b);
+// Between their real numbers. NaN if only one has a NaN somewhere.
+double largest_difference(const Tensor& a, const Tensor& b);
+
+// One line of JSON.
+std::string describe_layer_output(const Observation& seen);
+// Unique in the model, and safe whatever the layer is called.
+std::string file_name_for(const Observation& seen);
+
+// Of the JSON under "ArmNN". `runs` has each run's kernels.
+void add_measurements(Json& profile, double load_seconds, const std::vector<std::vector<Timing>>& runs);
+void add_layer_details(Json& profile, const Model& model);
+
+}  // namespace ulna::cli
