@@ -3,11 +3,12 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET stb libjpeg libexif minizip)
 find_path(SNDFILE_INCLUDE sndfile.h REQUIRED)
+find_path(JPEG_CONFIG_INCLUDE jconfig.h REQUIRED)  # Debian has one for each architecture.
 
 # Readers and writers of what goes into and comes out of a model, and the loops over pixels and samples.
 file(GLOB file_sources CONFIGURE_DEPENDS files/*.cpp media/*.cpp)
 add_library(ulna_files STATIC ${file_sources})
-target_include_directories(ulna_files PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${SNDFILE_INCLUDE})
+target_include_directories(ulna_files PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${SNDFILE_INCLUDE} ${JPEG_CONFIG_INCLUDE})
 target_link_libraries(ulna_files PUBLIC ulna PRIVATE PkgConfig::codecs ${CMAKE_DL_LIBS})
 set_source_files_properties(media/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
