@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(ulna_python NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(ulna_python PRIVATE ulna Python::NumPy)
+target_link_libraries(ulna_python PRIVATE ulna ulna_tflite_schema Python::NumPy)
 target_compile_definitions(ulna_python PRIVATE ULNA_VERSION="${PROJECT_VERSION}")
 set_target_properties(ulna_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ulna INSTALL_RPATH $ORIGIN)
 install(TARGETS ulna_python DESTINATION ulna COMPONENT wheel EXCLUDE_FROM_ALL)

@@ -2,8 +2,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "core/system.h"
 #include "execute_network/flags.h"
 #include "execute_network/formats.h"
@@ -229,15 +227,10 @@ class ExecuteNetwork : public Flags {
 
   // In runs of their own, so that timing the kernels does not slow the others.
   void print_profile(const Model& model, double load_seconds, const std::vector<Tensors>& input_sets) const {
-    Json profile = Json::object();
-    if (shows_details || shows_only_details) add_layer_details(profile, model);
-    if (!shows_only_details) {
-      Session session = model.session();
-      std::vector<std::vector<Timing>> runs(iterations);
-      for (size_t i = 0; i < runs.size(); ++i) runs[i] = session.profile(input_sets[i % input_sets.size()]);
-      add_measurements(profile, load_seconds, runs);
-    }
-    std::puts(Json{{"ArmNN", profile}}.dump(1, '\t', true, Json::error_handler_t::replace).c_str());
+    Session session = model.session();
+    Runs runs(shows_only_details ? 0 : iterations);
+    for (size_t i = 0; i < runs.size(); ++i) runs[i] = session.profile(input_sets[i % input_sets.size()]);
+    cli::print_profile(model, shows_details || shows_only_details, load_seconds, runs);
   }
 
   std::vector<size_t> input_order_;

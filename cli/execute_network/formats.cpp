@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "media/findings.h"
@@ -100,6 +101,48 @@ Json event(int number, const std::vector<double>& seconds) {
           {format("Wall clock time_#{}", number), {{"type", "Measurement"}, {"raw", raw}, {"unit", "us"}}}};
 }
 
+void add_measurements(Json& profile, double load_seconds, const Runs& runs) {
+  // Runs may take different ways through a model, so a kernel is known by its nodes.
+  std::vector<const Timing*> kernels;
+  std::map<std::vector<const Node*>, std::vector<double>> seconds;
+  std::vector<double> totals(runs.size());
+  for (size_t run = 0; run < runs.size(); ++run)
+    for (const Timing& timing : runs[run]) {
+      const auto [entry, is_new] = seconds.try_emplace(timing.nodes, runs.size());
+      if (is_new) kernels.push_back(&timing);
+      entry->second[run] += timing.seconds;
+      totals[run] = std::max(totals[run], timing.start_seconds + timing.seconds);
+    }
+
+  int number = 2;
+  Json execute = event(number, totals);
+  for (const Timing* kernel : kernels) {
+    Json entry = event(++number, seconds[kernel->nodes]);
+    if (!kernel->nodes.empty()) entry["GUID"] = format("{}", kernel->nodes[0]->id);
+    execute[format("{}_{}_Execute_#{}", kernel->backend, kernel->kernel, number)] = std::move(entry);
+  }
+  profile["inference_measurements_#1"] = event(1, totals);
+  profile["inference_measurements_#1"]["Execute_#2"] = std::move(execute);
+  profile[format("loaded_network_measurements_#{}", number + 1)] = event(number + 1, {load_seconds});
+}
+
+void add_layer_details(Json& profile, const Model& model) {
+  Json layers = Json::array();
+  for (const Placement& placement : model.placement()) {
+    const Node& node = *placement.node;
+    Json layer = {{"Name", name_of(node)},        {"GUID", format("{}", node.id)},
+                  {"Operator", node.op.name()},   {"Attributes", node.op.describe()},
+                  {"Backend", placement.backend}, {"Kernel", placement.kernel}};
+    for (const auto& [side, values] : {std::pair("Input", &node.inputs), std::pair("Output", &node.outputs)})
+      for (size_t slot = 0; slot < values->size(); ++slot)
+        if (const Value* value = (*values)[slot])
+          layer[format("{} {}", side, slot)] = {{"Shape", compact(value->shape())},
+                                                {"DataType", type_name(value->type)}};
+    layers.push_back(std::move(layer));
+  }
+  profile["layer_details_#0"] = std::move(layers);
+}
+
 }  // namespace
 
 std::string spell(const Tensor& tensor, Place place) {
@@ -154,46 +197,11 @@ std::string file_name_for(const Observation& seen) {
   return format("{}_{}_{}.numpy", seen.node.id, name, seen.slot);
 }
 
-void add_measurements(Json& profile, double load_seconds, const std::vector<std::vector<Timing>>& runs) {
-  // Runs may take different ways through a model, so a kernel is known by its nodes.
-  std::vector<const Timing*> kernels;
-  std::map<std::vector<const Node*>, std::vector<double>> seconds;
-  std::vector<double> totals(runs.size());
-  for (size_t run = 0; run < runs.size(); ++run)
-    for (const Timing& timing : runs[run]) {
-      const auto [entry, is_new] = seconds.try_emplace(timing.nodes, runs.size());
-      if (is_new) kernels.push_back(&timing);
-      entry->second[run] += timing.seconds;
-      totals[run] = std::max(totals[run], timing.start_seconds + timing.seconds);
-    }
-
-  int number = 2;
-  Json execute = event(number, totals);
-  for (const Timing* kernel : kernels) {
-    Json entry = event(++number, seconds[kernel->nodes]);
-    if (!kernel->nodes.empty()) entry["GUID"] = format("{}", kernel->nodes[0]->id);
-    execute[format("{}_{}_Execute_#{}", kernel->backend, kernel->kernel, number)] = std::move(entry);
-  }
-  profile["inference_measurements_#1"] = event(1, totals);
-  profile["inference_measurements_#1"]["Execute_#2"] = std::move(execute);
-  profile[format("loaded_network_measurements_#{}", number + 1)] = event(number + 1, {load_seconds});
-}
-
-void add_layer_details(Json& profile, const Model& model) {
-  Json layers = Json::array();
-  for (const Placement& placement : model.placement()) {
-    const Node& node = *placement.node;
-    Json layer = {{"Name", name_of(node)},        {"GUID", format("{}", node.id)},
-                  {"Operator", node.op.name()},   {"Attributes", node.op.describe()},
-                  {"Backend", placement.backend}, {"Kernel", placement.kernel}};
-    for (const auto& [side, values] : {std::pair("Input", &node.inputs), std::pair("Output", &node.outputs)})
-      for (size_t slot = 0; slot < values->size(); ++slot)
-        if (const Value* value = (*values)[slot])
-          layer[format("{} {}", side, slot)] = {{"Shape", compact(value->shape())},
-                                                {"DataType", type_name(value->type)}};
-    layers.push_back(std::move(layer));
-  }
-  profile["layer_details_#0"] = std::move(layers);
+void print_profile(const Model& model, bool with_details, double load_seconds, const Runs& runs) {
+  Json profile = Json::object();
+  if (with_details) add_layer_details(profile, model);
+  if (!runs.empty()) add_measurements(profile, load_seconds, runs);
+  std::puts(Json{{"ArmNN", profile}}.dump(1, '\t', true, Json::error_handler_t::replace).c_str());
 }
 
 }  // namespace ulna::cli

@@ -20,8 +20,9 @@ std::string describe_layer_output(const Observation& seen);
 // Unique in the model, and safe whatever the layer is called.
 std::string file_name_for(const Observation& seen);
 
-// Of the JSON under "ArmNN". `runs` has each run's kernels.
-void add_measurements(Json& profile, double load_seconds, const std::vector<std::vector<Timing>>& runs);
-void add_layer_details(Json& profile, const Model& model);
+// Each run's kernels.
+using Runs = std::vector<std::vector<Timing>>;
+// As JSON under "ArmNN". Without runs it has no measurements.
+void print_profile(const Model& model, bool with_details, double load_seconds, const Runs& runs);
 
 }  // namespace ulna::cli

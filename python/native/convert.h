@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "formats/import.h"
 #include "ulna/compare.h"
 
 namespace ulna::python {
@@ -42,6 +43,9 @@ nb::object quantization_of(const Type& type);
 void bind_tensor_info(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_backends(nb::module_& module);
+void bind_outlines(nb::module_& module);
+// Of a TFLite file, with its inputs in `shapes`, where -1 is an open dimension. The weights are views into `buffer`.
+Imported import_subgraph(nb::handle buffer, int subgraph, nb::handle shapes);
 void bind_builder(nb::module_& module);
 // `builder` is a _core.Builder.
 Model build(nb::handle builder, const Options& options);

@@ -225,6 +225,12 @@ BoundModel load_bytes(nb::handle buffer, const nb::dict& settings) {
   return BoundModel(without_gil([&] { return Model::load(bytes, options); }));
 }
 
+BoundModel load_subgraph(nb::handle buffer, int subgraph, nb::handle shapes, const nb::dict& settings) {
+  const Options options = to_options(settings);
+  Imported imported = import_subgraph(buffer, subgraph, shapes);
+  return BoundModel(without_gil([&] { return load(std::move(imported), options); }));
+}
+
 // The GIL stays held, so that no other thread adds a layer meanwhile.
 BoundModel load_built(nb::handle builder, const nb::dict& settings) {
   return BoundModel(build(builder, to_options(settings)));
@@ -319,6 +325,7 @@ void bind_model(nb::module_& module) {
   module.def("copy_array", [](nb::handle array) { return to_array(borrow(array).tensor); });
   module.def("load_file", load_file);
   module.def("load_bytes", load_bytes);
+  module.def("load_subgraph", load_subgraph);
   module.def("load_built", load_built);
   module.def("compare", compare_model);
 }

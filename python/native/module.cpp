@@ -1,6 +1,6 @@
 // The module ulna._core, its errors and its messages.
 #include "convert.h"
-#include "formats/import.h"
+#include "core/library.h"
 
 namespace ulna::python {
 namespace {
@@ -54,7 +54,9 @@ NB_MODULE(_core, module) {
   bind_tensor_info(module);
   bind_model(module);
   module.def("operators", operators);
+  module.def("library_folder", [] { return to_python(ulna::own_folder().string()); });
   bind_backends(module);
+  bind_outlines(module);
   bind_builder(module);
   forward_to_logging();
 }

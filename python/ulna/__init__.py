@@ -36,6 +36,7 @@ __all__ = [
     "__version__",
     "backend_names",
     "compare",
+    "delegate_path",
     "deregister_backend",
     "describe_backend",
     "layers",
@@ -79,6 +80,14 @@ def load(
 def operators() -> list[Operator]:
     """The operators that ulna can load, each with its limits."""
     return sorted(Operator(*fields) for fields in _core.operators())
+
+
+def delegate_path() -> str:
+    """The TFLite delegate's file, for `load_delegate`."""
+    path = _core.library_folder() + "/libulna_delegate.so"
+    if not os.access(path, os.R_OK):
+        raise Error(f"there is no {path}: ulna was built without ULNA_DELEGATE")
+    return path
 
 
 def compare(

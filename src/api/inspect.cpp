@@ -24,6 +24,13 @@ class StandIn : public Backend {
 
 }  // namespace
 
+std::string to_dot(const Graph& graph, const std::vector<Placement>& placement) {
+  std::unordered_map<const Node*, std::string> remarks;
+  for (const auto& [node, backend, kernel, declined] : placement)
+    remarks[node] = backend + (backend.empty() || kernel.empty() ? "" : ": ") + kernel;
+  return to_dot(graph, [&](const Node& node) { return remarks[&node]; });
+}
+
 Inspection inspect(const std::filesystem::path& path, const Options& options) {
   const Graph* graph = nullptr;
   LoadHooks hooks = {.warns = false};
@@ -34,11 +41,7 @@ Inspection inspect(const std::filesystem::path& path, const Options& options) {
                     {std::string(kNoBackend), std::make_shared<StandIn>()});
   };
   const Model model = load(import_file(path, options.signature), options, path.string(), hooks);
-
-  std::unordered_map<const Node*, std::string> remarks;
-  for (const auto& [node, backend, kernel, declined] : model.placement())
-    remarks[node] = backend + (backend.empty() || kernel.empty() ? "" : ": ") + kernel;
-  return {model, to_dot(*graph, [&](const Node& node) { return remarks[&node]; })};
+  return {model, to_dot(*graph, model.placement())};
 }
 
 }  // namespace ulna

@@ -63,6 +63,9 @@ decltype(auto) within_model(const std::string& name, const Work& work) {
   }
 }
 
+// For Graphviz, with each node's backend and kernel.
+std::string to_dot(const Graph& graph, const std::vector<Placement>& placement);
+
 // Throws unless the tensor fits the description.
 void check_input(const TensorInfo& wanted, const Tensor& tensor);
 // The error lists the names that there are.

@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "core/log.h"
 #include "core/text.h"
 
 namespace ulna {
@@ -23,6 +24,11 @@ std::string detail::format(std::string_view pattern, std::initializer_list<Argum
 void set_log_callback(LogCallback callback) {
   const std::lock_guard lock(log_mutex);
   log_callback.swap(callback);
+}
+
+void offer_log_callback(LogCallback callback) {
+  const std::lock_guard lock(log_mutex);
+  if (!log_callback) log_callback.swap(callback);
 }
 
 void log(Severity severity, std::string_view message) {

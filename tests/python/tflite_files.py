@@ -189,8 +189,8 @@ def quantized_identity():
 class LiteRT:
     """Runs a file by the reference kernels, or by others where there are none."""
 
-    def __init__(self, content, kernels=OpResolverType.BUILTIN_REF):
-        self.interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+    def __init__(self, content, kernels=OpResolverType.BUILTIN_REF, **options):
+        self.interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels, **options)
 
     def __call__(self, *arrays):
         interpreter = self.interpreter
@@ -208,19 +208,20 @@ class LiteRT:
         ]
 
 
+def in_parts(array):
+    """Complex numbers go into and out of ulna as pairs along a last axis."""
+    return np.stack([array.real, array.imag], -1) if np.iscomplexobj(array) else array
+
+
 def run(model, arrays):
-    """Complex numbers go in and out as pairs along a last axis."""
-    arrays = [np.stack([a.real, a.imag], -1) if np.iscomplexobj(a) else a for a in arrays]
-    results = model.run({info.name: array for info, array in zip(model.inputs, arrays, strict=True)})
+    results = model.run({info.name: in_parts(array) for info, array in zip(model.inputs, arrays, strict=True)})
     return [results[info.name] for info in model.outputs]
 
 
 def assert_close(got, want, *, steps=0, error=1e-5):
     """Integers may differ by `steps`, and floats by `error` times the largest that is expected."""
     assert len(got) == len(want)
-    for mine, theirs in zip(got, want, strict=True):
-        if np.iscomplexobj(theirs):
-            theirs = np.stack([theirs.real, theirs.imag], -1)
+    for mine, theirs in zip(got, map(in_parts, want), strict=True):
         assert (mine.dtype, mine.shape) == (theirs.dtype, theirs.shape)
         if theirs.dtype.kind == "f":
             largest = np.abs(theirs[np.abs(theirs) < np.finfo(theirs.dtype).max]).max(initial=0)

@@ -125,8 +125,11 @@ void parse_tensor_type(std::string_view message, ValueInfo& info) {
     for (Fields shape(field.bytes()); shape.next();) {
       if (shape.number() != 1) continue;
       info.dims.push_back(-1);
-      for (Fields dim(shape.bytes()); dim.next();)
+      info.dim_names.emplace_back();
+      for (Fields dim(shape.bytes()); dim.next();) {
         if (dim.number() == 1) info.dims.back() = dim.integer();
+        if (dim.number() == 2) info.dim_names.back() = dim.bytes();
+      }
     }
   }
 }
@@ -213,7 +216,9 @@ GraphProto parse_graph(std::string_view message, int depth) {
   for (Fields field(message); field.next();) {
     switch (field.number()) {
       case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
+      case 2: graph.name = field.bytes(); break;
       case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
+      case 10: graph.description = field.bytes(); break;
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(declare(parse_value_info(field.bytes()))); break;
       case 13: declare(parse_value_info(field.bytes())); break;
@@ -250,6 +255,10 @@ ModelProto parse_model(std::string_view bytes) {
   try {
     for (Fields field(bytes); field.next();) {
       switch (field.number()) {
+        case 2: model.producer = field.bytes(); break;
+        case 4: model.domain = field.bytes(); break;
+        case 5: model.version = field.integer(); break;
+        case 6: model.description = field.bytes(); break;
         case 7: model.graph = parse_graph(field.bytes(), 0); break;
         case 8: parse_opset(field.bytes(), model.opsets); break;
         case 14: parse_property(field.bytes(), model.properties); break;

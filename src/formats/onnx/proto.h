@@ -63,9 +63,11 @@ struct ValueInfo {
   int64_t element_type = 0;  // 0 if it is not declared as a tensor.
   bool has_shape = false;
   std::vector<int64_t> dims;  // Negative where no number is given.
+  Names dim_names;
 };
 
 struct GraphProto {
+  std::string_view name, description;
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs, outputs;
@@ -82,6 +84,8 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::string_view producer, domain, description;
+  int64_t version = 0;
   GraphProto graph;
   Opsets opsets;
   Properties properties;

@@ -25,7 +25,7 @@ int packed_bits(fb::TensorType type) {
 
 }  // namespace
 
-File::File(Bytes bytes) : bytes_(bytes) {
+File::File(Bytes bytes, std::span<const Bytes> buffers) : bytes_(bytes), buffers_(buffers) {
   flatbuffers::Verifier verifier = verifier_for(bytes);
   require(fb::VerifyModelBuffer(verifier), "the TFLite file is damaged or cut off");
   model_ = fb::GetModel(bytes.data());
@@ -48,6 +48,7 @@ Kind File::kind(const fb::Operator& op) const {
 }
 
 Bytes File::buffer(uint32_t index) const {
+  if (index < buffers_.size()) return buffers_[index];
   if (index == 0 && length(model_->buffers()) == 0) return {};
   const fb::Buffer& buffer = *at(model_->buffers(), index, "buffer");
   return inside_or_at(buffer.data(), buffer.offset(), buffer.size());
@@ -121,20 +122,20 @@ Quantization Declared::blockwise(const fb::Blockwise& blocks) const {
   return result;
 }
 
-Shape Declared::with_parts(const flatbuffers::Vector<int32_t>* dims) const {
-  Shape result(all_of(dims));
-  if (is_complex()) result.push_back(2);
-  return result;
+Shape Declared::with_parts(Shape shape) const {
+  if (is_complex()) shape.push_back(2);
+  return shape;
 }
 
 Shape Declared::shape() const {
-  const Shape result = with_parts(tensor_.shape());
+  const Shape result = with_parts(Shape(all_of(tensor_.shape())));
   for (const int64_t dim : result) require(dim >= 0, "tensor \"{}\" has shape {}", name(), result);
   return result;
 }
 
 Shape Declared::open_shape() const {
-  Shape result = with_parts(length(tensor_.shape_signature()) > 0 ? tensor_.shape_signature() : tensor_.shape());
+  const auto* dims = length(tensor_.shape_signature()) > 0 ? tensor_.shape_signature() : tensor_.shape();
+  Shape result = with_parts(Shape(all_of(dims)));
   std::ranges::replace(result, -1, kUnknown);
   return result;
 }

@@ -15,7 +15,8 @@ struct Kind {
 
 class File {
  public:
-  explicit File(Bytes bytes);
+  // Any `buffers` stand in for the file's own.
+  explicit File(Bytes bytes, std::span<const Bytes> buffers = {});
 
   Bytes bytes() const { return bytes_; }
   const fb::Model& model() const { return *model_; }
@@ -30,6 +31,7 @@ class File {
   Bytes inside_or_at(const flatbuffers::Vector<uint8_t>* inside, uint64_t offset, uint64_t size) const;
 
   Bytes bytes_;
+  std::span<const Bytes> buffers_;
   const fb::Model* model_ = nullptr;
 };
 
@@ -52,11 +54,12 @@ class Declared {
   // The shape that it had when it was converted, and that with the dimensions that may change left open.
   Shape shape() const;
   Shape open_shape() const;
+  // With the last axis that a complex tensor gains.
+  Shape with_parts(Shape shape) const;
   // The elements, if the file has them: a view, unless they are sparse or packed.
   Tensor constant() const;
 
  private:
-  Shape with_parts(const flatbuffers::Vector<int32_t>* dims) const;
   Tensor stored_elements() const;
   Quantization blockwise(const fb::Blockwise& blocks) const;
 

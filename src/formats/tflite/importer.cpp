@@ -182,12 +182,12 @@ void close_states(const Importer& importer, const Variables& variables) {
     if (variables.at(number) == state.input) graph.fix_input(place_of(state.input), state.initial);
 }
 
-void translate_model(const File& file, const std::string& signature_name, Graph& graph) {
-  Importer importer{file, graph, kSpareOperators};
+void translate_model(const File& file, const std::string& signature_name, const TfliteChanges& changes, Graph& graph) {
+  Importer importer{file, graph, kSpareOperators, changes.is_lenient};
   for (const fb::Subgraph* subgraph : tables(file.model().subgraphs()))
     importer.operators_left += kRepeats * static_cast<int64_t>(length(subgraph->operators()));
   const fb::Signature* signature = choose_signature(file, signature_name);
-  const int number = signature != nullptr ? static_cast<int>(signature->subgraph()) : 0;
+  const int number = changes.subgraph.value_or(signature != nullptr ? static_cast<int>(signature->subgraph()) : 0);
   Variables variables;
   Scope scope{importer, number, file.subgraph(number), graph, variables};
 
@@ -201,7 +201,9 @@ void translate_model(const File& file, const std::string& signature_name, Graph&
   Values arguments;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Declared input = scope.declared(inputs[i]);
-    arguments.push_back(graph.add_input(input_names[i], {input.encoding(), input.open_shape()}));
+    const bool is_changed = i < changes.input_shapes.size();
+    const Shape shape = is_changed ? input.with_parts(changes.input_shapes[i]) : input.open_shape();
+    arguments.push_back(graph.add_input(input_names[i], {input.encoding(), shape}));
   }
   add_variable_tensors(importer, variables);
   add_draw_counter(importer, variables);
@@ -282,10 +284,10 @@ bool looks_like_tflite(std::span<const std::byte> bytes) {
   return bytes.size() >= 8 && tflite::fb::ModelBufferHasIdentifier(bytes.data());
 }
 
-Imported import_tflite(const ImportRequest& request) {
-  const tflite::File file(request.bytes);
+Imported import_tflite(const ImportRequest& request, const TfliteChanges& changes) {
+  const tflite::File file(request.bytes, changes.buffers);
   Imported imported;
-  tflite::translate_model(file, request.signature, imported.graph);
+  tflite::translate_model(file, request.signature, changes, imported.graph);
   tflite::read_metadata(file, imported);
   return imported;
 }
