@@ -25,7 +25,7 @@ Values Call::all_inputs() const {
 Slot Call::constant(const fb::Tables* tables, int number) const {
   const auto* found = file.field<fb::Constant>(tables, number);
   if (found == nullptr) return {};
-  const Tensor tensor = read_constant(*found);
+  const Tensor tensor = file.read(*found);
   return {graph.constant(tensor.as({tensor.dtype(), tensor.shape()})), tensor.type()};
 }
 

@@ -38,25 +38,20 @@ Values activation(Call& call) {
   return call.lower(layers::Activation{fn, own.a(), own.b()}, {call[0]});
 }
 
-// It ignores quantization on both sides, and rounds down.
+// It ignores quantization on both sides. To 8 or 16 bits it rounds and saturates, and to more it truncates.
 Values cast_stored(Call& call) {
+  Graph& graph = call.graph;
   const DType to = call.results[0].dtype;
   require(to != DType::none, "its result has no type");
-  Value* x = reinterpret(call.graph, call[0], {call[0]->type.dtype});
-  if (is_integer(to) && is_float(x->type.dtype)) x = unary(call.graph, Unary::floor, x);
-  // An integer cast would wrap around.
-  if (is_integer(to) && is_integer(x->type.dtype) &&
-      (lowest(x->type.dtype) < lowest(to) || highest(x->type.dtype) > highest(to)))
-    x = call.graph.add(
-        ops::Unary::clamp(std::max(lowest(to), lowest(x->type.dtype)), std::min(highest(to), highest(x->type.dtype))),
-        {x});
-  return {cast(call.graph, x, to)};
+  Value* x = reinterpret(graph, call[0], {call[0]->type.dtype});
+  if (!is_integer(to) || size_of(to) > 2) return {cast(graph, x, to)};
+  return {reinterpret(graph, encode(graph, cast(graph, x, DType::f32), Encoding::quantized(to, 1, 0)), {to})};
 }
 
 // The declared encoding does the work.
 Values convert(Call& call) { return {call[0]}; }
 
-// Its output slot has the last word on the quantization, but in Arm NN 20.08 a slot has room for one scale only.
+// Its output slot has the last word on the quantization, unless the elements have a scale for each channel.
 Values constant(Call& call) {
   const Slot own = call.constant(call.fields, 1);
   require(own.value != nullptr, "it has no elements");

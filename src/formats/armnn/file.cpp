@@ -5,7 +5,7 @@ namespace {
 
 Shape declared_shape(const fb::TensorInfo& info) {
   if (info.rank() == fb::Rank::Scalar) return {};
-  // Arm NN before 20.08 wrote a shape that was never set as an empty list.
+  // A scalar says so, so an empty list is a shape that was never set.
   if (info.rank() == fb::Rank::Unknown || length(info.shape()) == 0) return Shape::unranked();
   Shape shape(all_of(info.shape()));
   for (int axis = 0; axis < shape.rank() && std::cmp_less(axis, length(info.is_fixed())); ++axis)
@@ -31,6 +31,21 @@ File::File(Bytes bytes) : verifier_(verifier_for(bytes)) {
           own.depthwise_layout(), own.weights_as_inputs());
 }
 
+Tensor File::read(const fb::Constant& constant) const {
+  const Type type = declared_type(constant.info());
+  require(type.shape.is_static(), "a constant has shape {}", type.shape);
+  // Arm NN 20.08 leaves the width out for asymmetric int8.
+  const int width = constant.width();
+  const Bytes bytes = width <= 1   ? bytes_of(field<fb::Bytes1>(&constant, 2))
+                      : width == 2 ? bytes_of(field<fb::Bytes2>(&constant, 2))
+                      : width == 3 ? bytes_of(field<fb::Bytes4>(&constant, 2))
+                                   : bytes_of(field<fb::Bytes8>(&constant, 2));
+  require(bytes.size() == type.byte_size(), "a constant is {}, but has {} bytes", type, bytes.size());
+  if (type.dtype == DType::boolean && !bytes.empty())
+    return Tensor({DType::u8, type.shape}, bytes.data()).cast(DType::boolean);
+  return {type, bytes.data()};
+}
+
 Type declared_type(const fb::TensorInfo* info) {
   if (info == nullptr) return {DType::none, Shape::unranked()};
   using enum DType;
@@ -50,19 +65,6 @@ Type declared_type(const fb::TensorInfo* info) {
 
 Encoding without_bias_scale(const Encoding& encoding) {
   return encoding.dtype == DType::i32 ? Encoding{DType::i32} : encoding;
-}
-
-Tensor read_constant(const fb::Constant& constant) {
-  const Type type = declared_type(constant.info());
-  require(type.shape.is_static(), "a constant has shape {}", type.shape);
-  Bytes bytes;
-  for (const Bytes some : {bytes_of(constant.elements_as_Bytes1()), bytes_of(constant.elements_as_Bytes2()),
-                           bytes_of(constant.elements_as_Bytes4()), bytes_of(constant.elements_as_Bytes8())})
-    if (!some.empty()) bytes = some;
-  require(bytes.size() == type.byte_size(), "a constant is {}, but has {} bytes", type, bytes.size());
-  if (type.dtype == DType::boolean && !bytes.empty())
-    return Tensor({DType::u8, type.shape}, bytes.data()).cast(DType::boolean);
-  return {type, bytes.data()};
 }
 
 }  // namespace ulna::armnn

@@ -21,15 +21,17 @@ class File {
   const fb::Network& network() const { return *network_; }
   const fb::Versions& versions() const { return or_defaults(network_->versions()); }
 
-  // Null if it is absent.
+  // A table within a table of the file. Null if either is absent.
   template <class T>
-  const T* field(const fb::Tables* tables, int number) const {
-    const auto* table = reinterpret_cast<const flatbuffers::Table*>(&or_defaults(tables));
+  const T* field(const void* parent, int number) const {
+    const auto* table = &or_defaults(static_cast<const flatbuffers::Table*>(parent));
     const flatbuffers::voffset_t offset = flatbuffers::FieldIndexToOffset(number);
     require(table->VerifyOffset(verifier_, offset) && verifier_.VerifyTable(table->GetPointer<const T*>(offset)),
             "the file is damaged or cut off");
     return table->GetPointer<const T*>(offset);
   }
+  // A view, with the declared type.
+  Tensor read(const fb::Constant& constant) const;
 
  private:
   // One for the whole file, so that its count of tables bounds the work.
@@ -41,7 +43,5 @@ class File {
 Type declared_type(const fb::TensorInfo* info);
 // An int32 has a scale only where it is a bias.
 Encoding without_bias_scale(const Encoding& encoding);
-// A view, with the declared type.
-Tensor read_constant(const fb::Constant& constant);
 
 }  // namespace ulna::armnn
