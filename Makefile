@@ -18,7 +18,7 @@ LINT_PACKAGES := git clang-format-19 clang-tidy-19
 WITH_ULNA := PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python
 CPP_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h'))
 
-.PHONY: run build test test-arm test-ray lint format packages clean
+.PHONY: run build test test-arm test-ray armnn-files lint format packages clean
 .PHONY: bench bench-suite bench-page bench-untuned bench-scenarios bench-converted bench-operators bench-opencl
 .NOTPARALLEL:
 
@@ -37,7 +37,7 @@ test: build
 ifeq ($(wildcard $(SHARED)/check.py),)
 	@echo "Skipped the public models and the ONNX conformance tests: $(SHARED) is not there."
 else
-	$(WITH_ULNA) $(SHARED)/check.py $(SHARED)/models $(SHARED)/cases
+	$(WITH_ULNA) $(SHARED)/check.py $(SHARED)/models $(SHARED)/cases $(SHARED)/armnn
 	$(WITH_ULNA) $(SHARED)/onnx_conformance.py --need 1450
 endif
 
@@ -52,6 +52,10 @@ test-arm: packages
 
 test-ray: build $(VENV)/tests/ray.installed
 	$(WITH_ULNA) -m pytest -q tests/ray
+
+armnn-files:
+	@tools/install-packages g++ xz-utils
+	tests/armnn/generate $(BUILD)/armnn
 
 bench: build $(VENV)/bench.installed
 	$(WITH_ULNA) bench/race.py $(ARGS)

@@ -71,7 +71,7 @@ void dispatch(int argc, char** argv) {
     return run_alone(execute_network_command(), argc, argv);
   const std::vector<Command> commands = {run_command(), inspect_command(), bench_command(), compare_command(),
                                          backends_command()};
-  CLI::App app("Runs TFLite and ONNX models.", "ulna");
+  CLI::App app("Runs TFLite, ONNX and Arm NN models.", "ulna");
   app.require_subcommand(0, 1);
   for (const Command& command : commands) {
     CLI::App* subcommand = app.add_subcommand(command.name, command.summary);

@@ -1,4 +1,4 @@
-"""Runs TFLite and ONNX models.
+"""Runs TFLite, ONNX and Arm NN models.
 
 >>> model = ulna.load("mobilenet.tflite")
 >>> scores = model(image)
