@@ -11,15 +11,21 @@ BUILD_PACKAGES := g++ cmake ninja-build pkg-config libfmt-dev libhwy-dev flatbuf
   libminizip-dev zlib1g-dev
 OPENCL_PACKAGES := opencl-clhpp-headers ocl-icd-opencl-dev
 PYTHON_PACKAGES := python3-dev python3-venv
-TEST_PACKAGES := libgtest-dev libgmock-dev pocl-opencl-icd oclgrind
+TEST_PACKAGES := ccache libgtest-dev libgmock-dev pocl-opencl-icd oclgrind
 ARM_PACKAGES := g++-aarch64-linux-gnu qemu-user
 LINT_PACKAGES := git clang-format-19 clang-tidy-19
 
+ARM64 := $(CURDIR)/build/arm64
+# With paths relative to this, ccache serves a build of a copy of the tree, such as pip makes.
+export CCACHE_BASEDIR ?= $(CURDIR)
+
+WITH_TOOLS := PATH="$(abspath $(VENV))/bin:$$PATH"
 WITH_ULNA := PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python
 CPP_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h'))
 
 .PHONY: run build test test-arm test-ray armnn-files lint format packages clean
 .PHONY: bench bench-suite bench-page bench-untuned bench-scenarios bench-converted bench-operators bench-opencl
+.PHONY: dist dist-arm test-dist test-dist-arm test-clang
 .NOTPARALLEL:
 
 run: packages | $(BUILD)/build.ninja
@@ -56,6 +62,40 @@ test-ray: build $(VENV)/tests/ray.installed
 armnn-files:
 	@tools/install-packages g++ xz-utils
 	tests/armnn/generate $(BUILD)/armnn
+
+dist: $(VENV)/packaging.installed | $(BUILD)/build.ninja
+	@tools/install-packages file
+	cmake -B $(BUILD) -DULNA_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --target ulna_installed
+	$(call pack,$(BUILD))
+
+dist-arm: $(VENV)/packaging.installed $(ARM64)/python/ready
+	@tools/install-packages file $(ARM_PACKAGES)
+	cmake --preset aarch64 -DULNA_PYTHON=ON -DPython_EXECUTABLE=$(ARM64)/python/run \
+	  -DPython_INCLUDE_DIR=$(ARM64)/python/usr/include/python3.11 $(CMAKE_FLAGS)
+	cmake --build --preset aarch64 --target ulna_installed
+	$(call pack,build/aarch64,$(ARM64)/sound)
+
+# Makes a .deb and a wheel from a build folder. A cross build adds where the libraries to bundle lie.
+define pack
+cpack --config $1/CPackConfig.cmake -B $1/deb
+mkdir -p dist && mv $1/deb/*.deb dist
+$(WITH_TOOLS) packaging/make-wheel $1 dist $2
+endef
+
+test-dist: $(VENV)/tests.installed dist
+	@tools/install-packages git
+	CMAKE_ARGS="$(CMAKE_FLAGS)" $(VENV)/bin/python -m pytest -q tests/packages -k 'not cross'
+
+test-dist-arm: $(VENV)/tests.installed dist-arm
+	$(VENV)/bin/python -m pytest -q tests/packages -k cross
+
+test-clang: $(VENV)/tests.installed
+	@tools/install-packages clang-19 $(TEST_PACKAGES)
+	CC=clang-19 CXX=clang++-19 cmake -GNinja -B $(BUILD)/clang -DCMAKE_BUILD_TYPE=None -DULNA_QUICK=ON -DULNA_WERROR=ON \
+	  -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
+	cmake --build $(BUILD)/clang
+	ctest --test-dir $(BUILD)/clang --output-on-failure --parallel $(shell nproc)
 
 bench: build $(VENV)/bench.installed
 	$(WITH_ULNA) bench/race.py $(ARGS)
@@ -108,7 +148,7 @@ packages:
 	@tools/install-packages $(BUILD_PACKAGES) $(OPENCL_PACKAGES)
 
 clean:
-	rm -rf $(BUILD) $(VENV)
+	rm -rf $(BUILD) $(VENV) dist
 
 # The command alone needs no Python.
 $(BUILD)/build.ninja: | packages

@@ -23,16 +23,4 @@ set_target_properties(ulna_cli PROPERTIES OUTPUT_NAME ulna RUNTIME_OUTPUT_DIRECT
 # Under this name the same program takes the flags of Arm NN's.
 file(CREATE_LINK ulna ${PROJECT_BINARY_DIR}/ExecuteNetwork SYMBOLIC)
 
-if(SKBUILD)
-  set_target_properties(ulna_cli PROPERTIES INSTALL_RPATH $ORIGIN)
-  install(TARGETS ulna_cli DESTINATION ${ULNA_LIBDIR} COMPONENT wheel)
-  foreach(name ulna ExecuteNetwork)
-    install(PROGRAMS ${PROJECT_SOURCE_DIR}/python/launcher RENAME ${name} DESTINATION ${SKBUILD_SCRIPTS_DIR}
-            COMPONENT wheel)
-  endforeach()
-else()
-  file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(ulna_cli PROPERTIES INSTALL_RPATH $ORIGIN/${to_library})
-  install(TARGETS ulna_cli)
-  install(FILES ${PROJECT_BINARY_DIR}/ExecuteNetwork TYPE BIN)
-endif()
+ulna_install_command(ulna_cli ExecuteNetwork)

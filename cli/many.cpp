@@ -70,7 +70,8 @@ void in_order(size_t count, size_t workers, const std::function<Finish(size_t, s
     std::unique_lock lock(mutex);
     try {
       while (true) {
-        changed.wait(lock, [&] { return fault || started < finished + most_ahead; });
+        // A plain `wait` would need the libstdc++ of GCC 12, which RHEL 9 lacks.
+        while (!fault && started >= finished + most_ahead) changed.wait_for(lock, std::chrono::hours(1));
         if (fault || started == count) return;
         const size_t index = started++;
         lock.unlock();

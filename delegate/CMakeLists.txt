@@ -7,5 +7,5 @@ target_link_options(ulna_delegate PRIVATE LINKER:--no-undefined,--exclude-libs=A
 # The library does the work, so this is built for size.
 target_compile_options(ulna_delegate PRIVATE $<$<CONFIG:Release>:-Os>)
 set_target_properties(ulna_delegate PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
-                                               INSTALL_RPATH $ORIGIN LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS ulna_delegate DESTINATION ${ULNA_LIBDIR} COMPONENT ${ULNA_COMPONENT})
+                                               LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+ulna_install_module(ulna_delegate "")

@@ -17,6 +17,7 @@ endfunction()
 set(digits ${CMAKE_CURRENT_SOURCE_DIR}/digits/digits.onnx)
 example(classify classify.cpp ulna::ulna "this is a 1" ${digits})
 example(classify_c classify.c ulna::ulna "this is a 1" ${digits})
+example(classify_static classify.c ulna::static "this is a 1" ${digits})
 example(builder builder.cpp ulna::ulna "0 1 1 0")
 
 add_subdirectory(plugin)

@@ -8,7 +8,7 @@ nanobind_add_module(ulna_python NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(ulna_python PRIVATE ulna ulna_tflite_schema Python::NumPy)
 target_compile_definitions(ulna_python PRIVATE ULNA_VERSION="${PROJECT_VERSION}")
 set_target_properties(ulna_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ulna INSTALL_RPATH $ORIGIN)
-install(TARGETS ulna_python DESTINATION ulna COMPONENT wheel EXCLUDE_FROM_ALL)
+ulna_install_in_wheel(ulna_python "")
 
 # Links to the sources make this folder of the build tree a place to import from.
 file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ulna/*)

@@ -1,0 +1,27 @@
+# `cpack` makes one Debian package of all that `cmake --install` installs.
+set(CPACK_GENERATOR DEB)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_MAINTAINER "The ulna maintainers")
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The library with its C and C++ headers, the programs, and the plug-ins.")
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/DebNotices.cmake)
+
+set(control ${PROJECT_BINARY_DIR}/deb-control)
+get_target_property(soversion ulna SOVERSION)
+file(WRITE ${control}/shlibs "libulna ${soversion} ulna (>= ${PROJECT_VERSION})\n")
+file(WRITE ${control}/triggers "activate-noawait ldconfig\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${control}/shlibs ${control}/triggers)
+
+# dpkg-shlibdeps can't read a cross build, and would make every plug-in's library a need. The tests check these lists.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.34), libgcc-s1, libstdc++6 (>= 11)")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libsndfile1, ocl-icd-libopencl1 | libopencl1")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libminizip-dev")
+if(ULNA_COMMAND AND NOT CMAKE_CROSSCOMPILING)
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libexif12, libjpeg62-turbo, libminizip1, libstb0")
+endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE arm64)
+  string(APPEND CPACK_DEBIAN_PACKAGE_SUGGESTS ", libarm-compute43")
+endif()
+include(CPack)
