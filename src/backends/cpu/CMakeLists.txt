@@ -32,10 +32,13 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   target_sources(ulna_cpu PRIVATE arm/depthwise.cpp)
   return()
 endif()
+target_sources(ulna_cpu PRIVATE x86/depthwise.cpp)
 ulna_set(baseline HWY_SSE4 "${routines}" -march=x86-64-v2)
 ulna_set(avx2 HWY_AVX2 "${routines}" -march=x86-64-v3 -mtune=haswell)
 ulna_set(avx512 HWY_AVX3 "${routines}" -march=x86-64-v4 -mtune=skylake-avx512)
-ulna_set(vnni_model HWY_SSE4 "extensions/byte_tile.cpp;extensions/amx_tile.cpp" -march=x86-64-v2)
-ulna_set(avx_vnni HWY_AVX2 extensions/byte_tile.cpp -march=x86-64-v3 -mtune=haswell -mavxvnni)
-ulna_set(avx512_vnni HWY_AVX3 "extensions/byte_tile.cpp;extensions/amx_tile.cpp" -march=x86-64-v4
+set(extensions x86/dot_tiles.cpp x86/depthwise_row.cpp x86/paired_tile.cpp x86/amx_tile.cpp)
+ulna_set(vnni_model HWY_SSE4 "${extensions}" -march=x86-64-v2)
+ulna_set(avx_vnni HWY_AVX2 "x86/dot_tiles.cpp;x86/depthwise_row.cpp"
+         -march=x86-64-v3 -mtune=haswell -mavxvnni)
+ulna_set(avx512_vnni HWY_AVX3 "${extensions}" -march=x86-64-v4
          -mtune=skylake-avx512 -mavx512vnni -mamx-tile -mamx-int8)

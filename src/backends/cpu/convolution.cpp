@@ -98,11 +98,12 @@ class Convolver {
     const int64_t chunks = chunk_count(std::max(cycles, static_cast<double>(weight_bytes) / 16), threads);
     const bool splits_columns =
         weight_bytes > rows_ * pixel_size_ * weights_.operand_size() * 2 || rows_ < chunks * tile_rows;
-    column_split_ = Split(groups * panels.count(), !splits_columns  ? 1
-                                                   : converts_rows_ ? std::min<int64_t>(chunks, 2 * threads)
-                                                                    : chunks);
+    const bool prepares_rows = converts_rows_ || weights_.is_recoded();
+    column_split_ = Split(groups * panels.count(), !splits_columns ? 1
+                                                   : prepares_rows ? std::min<int64_t>(chunks, 2 * threads)
+                                                                   : chunks);
     row_split_ =
-        Split(rows_, std::max<int64_t>(chunks / column_split_.chunks() / (splits_columns && converts_rows_ ? 2 : 1), 1),
+        Split(rows_, std::max<int64_t>(chunks / column_split_.chunks() / (splits_columns && prepares_rows ? 2 : 1), 1),
               tile_rows);
 
     // Weights that stay in the second-level cache can pass by a few rows in the first. Larger ones must be used for
@@ -112,15 +113,16 @@ class Convolver {
                                                                                  : std::min<int64_t>(4, panels.count());
     const int64_t widest =
         std::min(panels.columns(), (panels_per_block_ + 1) * panels.tile().panel_vectors * panels.tile().lanes);
-    const int64_t fitting = weights_stay ? kFirstLevelShare / (row_bytes + (weights_.is_float() ? 0 : widest * 4))
-                                         : kSecondLevelShare / (pixel_size_ * weights_.operand_size());
+    const int64_t fitting =
+        weights_stay ? kFirstLevelShare / (row_bytes + (weights_.is_float() ? 0 : widest * 4))
+                     : kSecondLevelShare / (weights_.is_recoded() ? row_bytes : pixel_size_ * weights_.operand_size());
     const int64_t least = weights_stay ? 12 : 60;
     const int64_t most = std::max(std::clamp(fitting, least, kMostRows) / tile_rows, int64_t{1}) * tile_rows;
     rows_per_block_ =
         std::min(round_up(ceil_div(row_split_.largest(), ceil_div(row_split_.largest(), most)), tile_rows), kMostRows);
 
     converted_at_ = scratch_.add(converts_rows_ ? rows_per_block_ * pixel_size_ * weights_.operand_size() : 0);
-    sums_at_ = scratch_.add(weights_.is_float() ? 0 : (rows_per_block_ * (widest + 2) + kPadding) * 4);
+    own_at_ = scratch_.add(weights_.scratch_size(rows_per_block_, widest));
   }
 
   int32_t zero_of(const Call& call, int64_t row) const {
@@ -195,7 +197,6 @@ class Convolver {
     const float* residual = epilogue_.residual(call);
     int64_t offsets[kMostRows];
     int32_t zeros[kMostRows];
-    int32_t row_sums[kMostRows];
 
     for (int64_t row = row_split_.start(row_chunk), end = row_split_.start(row_chunk + 1); row < end;
          row += rows_per_block_) {
@@ -208,9 +209,9 @@ class Convolver {
                               0,
                               call.out[0].bytes() + row * channels_ * weights_.output_size(),
                               residual ? residual + row * channels_ : nullptr,
+                              epilogue_.scales(call),
                               zero_count_ > 0 ? zeros : nullptr,
-                              at<int32_t>(scratch, sums_at_),
-                              row_sums};
+                              scratch + own_at_};
       for (int64_t i = 0; block.zeros && i < block.rows; ++i) zeros[i] = zero_of(call, row + i);
       find_rows(row, block.rows, offsets);
       if (converts_rows_) convert_rows(block, offsets, scratch + converted_at_);
@@ -246,8 +247,25 @@ class Convolver {
   Split lines_, row_split_, column_split_;
   int64_t rows_per_block_ = 0, panels_per_block_ = 0;
   ScratchLayout scratch_;
-  size_t converted_at_ = 0, sums_at_ = 0;
+  size_t converted_at_ = 0, own_at_ = 0;
 };
+
+// The weights are packed at load, so sizes that are still open count as a typical one.
+const Recoding* recoding_for(const Request& request, const WeightLayout& layout, ops::WindowAxes axes) {
+  constexpr int64_t kTypicalSize = 64;
+  if (!is_float_product(request.node) || layout.groups > 1) return nullptr;
+  for (ops::WindowAxis& axis : axes)
+    if (!is_known(axis.input) || !is_known(axis.output)) axis.input = axis.output = kTypicalSize;
+  const Shape& result = request.node.output()->shape();
+  double rows = result.is_ranked() ? 1 : kTypicalSize;
+  for (int axis = 0; result.is_ranked() && axis < result.rank() - 1; ++axis)
+    rows *= static_cast<double>(is_known(result[axis])           ? result[axis]
+                                : axis == 0 && result.rank() > 2 ? 1
+                                                                 : kTypicalSize);
+  const Tile& tile = Weights::choose_tile(request.isa, DType::f32, layout);
+  const double share = std::min({1.0, winograd_share(tile, layout, axes), winograd_lines_share(tile, layout, axes)});
+  return choose_recoding(request.isa, request.precision, rows, layout.taps * layout.depth, layout.columns, share);
+}
 
 // `axes_of` gives the window for an input's shape.
 template <class AxesOf>
@@ -256,15 +274,16 @@ std::optional<Step> product_step(const Request& request, std::string_view name, 
   Step step = request.step();
   step.inputs = {request.node.inputs[kX], request.node.input(kXZero)};
   const Epilogue epilogue(request, Weights::abilities(request.node), step);
-  const std::shared_ptr<const Weights> weights = Weights::pack(request.isa, request.node, layout, epilogue);
+  const Shape& x = request.node.inputs[kX]->shape();
+  const std::shared_ptr<const Weights> weights =
+      Weights::pack(request.isa, request.node, layout, epilogue,
+                    recoding_for(request, layout, x.is_ranked() ? axes_of(x) : ops::WindowAxes()));
   if (!weights) return std::nullopt;
   step.kernel = {format("{} {}", name, weights->type_name()),
                  [=, &isa = request.isa](Inputs in, Outputs out, int threads) {
                    const ops::WindowAxes axes = axes_of(in[0].shape());
                    Launch direct = Convolver(*weights, epilogue, axes, in, out[0], threads).launch();
-                   const auto faster = winograd_pays(*weights, axes)        ? winograd
-                                       : winograd_lines_pay(*weights, axes) ? winograd_lines
-                                                                            : nullptr;
+                   const auto faster = choose_winograd(*weights, axes);
                    if (faster == nullptr) return direct;
                    return faster(isa, *weights, epilogue, axes, in, out[0], threads, std::move(direct));
                  }};

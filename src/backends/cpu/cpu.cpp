@@ -27,9 +27,7 @@ struct Builder {
 
 // The first that gives a step wins.
 constexpr Builder kBuilders[] = {
-#ifdef __aarch64__
     {"Conv", depthwise_by_dots, Fuses::epilogue},
-#endif
     {"Conv", depthwise, Fuses::epilogue},
     {"Conv", convolution, Fuses::epilogue},
     {"MatMul", fully_connected, Fuses::epilogue},
@@ -78,7 +76,7 @@ void release_packed_weights(const Step& step) {
 
 class Fuser {
  public:
-  Fuser(const Isa& isa, Nodes region) : isa_(isa), fusion_(region) {}
+  Fuser(const Isa& isa, Precision precision, Nodes region) : isa_(isa), precision_(precision), fusion_(region) {}
 
   std::vector<Step> steps() {
     return fusion_.steps([&](const Node& node) { return build(node); });
@@ -91,7 +89,7 @@ class Fuser {
     for (const Builder& builder : kBuilders) {
       if (!builder.op.empty() && builder.op != node.op.name()) continue;
       const std::vector<const Node*> epilogue = followers(node, builder.fuses);
-      const Request request = {isa_, node, epilogue};
+      const Request request = {isa_, precision_, node, epilogue};
       std::optional<Step> step = builder.build(request);
       if (!step) continue;
       if (builder.fuses == Fuses::epilogue) allow_broadcasts(request, *step);
@@ -112,6 +110,7 @@ class Fuser {
   }
 
   const Isa& isa_;
+  Precision precision_;
   Fusion fusion_;
 };
 
@@ -124,7 +123,13 @@ class CpuBackend : public ReferenceBackend {
       cap = value;
     }
     isa_ = choose_isa(cap);
+    // float16 is granted as `fast`, which is finer.
+    const Precision allowed = options.precision == Precision::f16 ? Precision::fast : options.precision;
+    for (const Recoding& recoding : isa_ ? isa_->recodings : std::span<const Recoding>())
+      if (recoding.precision <= allowed) precision_ = std::max(precision_, recoding.precision);
   }
+
+  Precision granted_precision() const override { return precision_; }
 
   std::map<std::string, std::string> capabilities() const override {
     return {{"isa", std::string(isa_ ? isa_->name : "none")}};
@@ -139,11 +144,12 @@ class CpuBackend : public ReferenceBackend {
   }
 
   std::vector<Step> compile(Nodes region) override {
-    return isa_ ? Fuser(*isa_, region).steps() : ReferenceBackend::compile(region);
+    return isa_ ? Fuser(*isa_, precision_, region).steps() : ReferenceBackend::compile(region);
   }
 
  private:
   const Isa* isa_;
+  Precision precision_ = Precision::f32;
 };
 
 }  // namespace

@@ -9,12 +9,23 @@ namespace ulna::cpu {
 
 class Epilogue {
  public:
-  enum class Abilities : uint8_t { none, bounds, residual_and_bounds };
+  enum class Abilities : uint8_t {
+    none,
+    bounds,
+    residual_and_bounds,
+    // Of integer sums: to make floats of them, scaled by column, and then the same.
+    scales_residual_and_bounds,
+  };
 
   // Adds what it reads to the step's inputs.
   Epilogue(const Request& request, Abilities abilities, Step& step);
 
-  // The kernel first adds this input of the step, which is shaped like its result, unless it is null.
+  // The kernel first makes floats of its sums: times this input, which has one number or one for each column, and plus
+  // the late bias, if that is not null.
+  bool has_scales() const { return scales_slot_ >= 0; }
+  const Tensor* scales(const Call& call) const { return has_scales() ? &call.in[scales_slot_] : nullptr; }
+  const Value* late_bias() const { return late_bias_; }
+  // It adds this input of the step, which is shaped like its result, unless it is null.
   const float* residual(const Call& call) const {
     return residual_slot_ < 0 ? nullptr : call.input<float>(residual_slot_);
   }
@@ -36,10 +47,13 @@ class Epilogue {
   double cycles() const { return chain_ ? chain_->cycles() : 0; }
 
  private:
+  size_t take_scales(Nodes nodes, const Value* result, Step& step);
   bool take_residual(const Node& node, const Value* result, Step& step);
   bool take_ceilings(const Node& node, const Value* result);
   bool take_bounds(const Node& node, const Value* result);
 
+  int scales_slot_ = -1;
+  const Value* late_bias_ = nullptr;
   int residual_slot_ = -1;
   float low_;
   float high_;

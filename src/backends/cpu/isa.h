@@ -5,8 +5,20 @@
 #include <string_view>
 
 #include "backends/cpu/vector/routines.h"
+#include "ulna/backend/backend.h"
 
 namespace ulna::cpu {
+
+// A way to run float32 products on another tile.
+struct Recoding {
+  std::string_view name;
+  // It is at least as accurate as this asks.
+  Precision precision;
+  const Recoder& recoder;
+  const Tile& tile;
+  // In multiply-adds of the float tile: for one of those, and to recode a vector.
+  double product_cost, recode_cost;
+};
 
 struct Isa {
   std::string_view name;
@@ -18,12 +30,17 @@ struct Isa {
   const RowRoutines& rows;
   const ColumnRoutines& columns;
   const WinogradRoutines& winograd;
-  // Null where there is no dot product of bytes.
+  const RecodeRoutines& recoders;
+  std::span<const Recoding> recodings = {};
+  // These are null where there are no dot products.
   const Tile* byte_tile = nullptr;
-  // It emulates another set's instructions so that tests can run anywhere, and is used only when named.
-  bool is_model = false;
+  const Tile* word_tile = nullptr;
+  void (*depthwise_dots)(const DotRow&) = nullptr;
   // A tile for the same bytes that is faster on long sums, or null.
   const Tile* matrix_tile = nullptr;
+
+  // It emulates another set's instructions so that tests can run anywhere, and is used only when named.
+  bool is_model() const { return name.ends_with("_model"); }
 };
 
 // From the slowest up.

@@ -13,6 +13,7 @@ using Nodes = std::span<const Node* const>;
 
 struct Request {
   const Isa& isa;
+  Precision precision;
   const Node& node;
   // Elementwise nodes to run on the result, in place. Empty unless the kernel's row in the table asks for them.
   Nodes epilogue;

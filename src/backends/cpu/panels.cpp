@@ -23,7 +23,7 @@ Panels::Panels(const Isa& isa, const Tile& tile, int64_t columns, int64_t steps)
 
 void Panels::pack_panel(int64_t panel, const void* from, int64_t column_stride, int64_t step_stride,
                         std::byte* packed) const {
-  const int64_t columns = start(panel + 1) - start(panel);
+  const int64_t columns = this->width(panel);
   const int64_t width = round_up(columns, tile_->lanes);
   const auto* source = static_cast<const std::byte*>(from);
   std::byte* to = packed + start(panel) * steps_ * 4;

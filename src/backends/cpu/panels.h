@@ -16,6 +16,7 @@ class Panels {
   int64_t count() const { return count_; }
   // The first column of a panel. One past the last gives the number of columns.
   int64_t start(int64_t panel) const { return panel == count_ ? columns_ : panel * width_; }
+  int64_t width(int64_t panel) const { return start(panel + 1) - start(panel); }
   int64_t byte_size() const { return round_up(columns_, tile_->lanes) * steps_ * 4; }
 
   // `from` points at the panel's first column, and may be unaligned. Strides count steps; one of the two must be 1.

@@ -34,4 +34,19 @@ Rescaler::Rescaler(const ops::Rescaling& how, const Encoding& result, const Epil
                  as_bytes(epilogue.high() - static_cast<float>(shift)), as_bytes(static_cast<float>(shift))};
 }
 
+Rescaler Rescaler::reordered(std::span<const int64_t> order) const {
+  Rescaler result = *this;
+  const auto reorder = [&](Padded<float>& list) {
+    std::vector<float> numbers(order.size());
+    for (size_t i = 0; list.from() && i < order.size(); ++i) numbers[i] = *list.from(order[i]);
+    if (list.from()) list = Padded(numbers);
+    return list.from();
+  };
+  result.how_.multipliers = reorder(result.multipliers_);
+  result.how_.late_biases = reorder(result.late_biases_);
+  result.how_.ceilings = reorder(result.ceilings_);
+  result.how_.channels = std::ssize(order);
+  return result;
+}
+
 }  // namespace ulna::cpu

@@ -14,6 +14,9 @@ class Rescaler {
 
   Rescaler(const ops::Rescaling& how, const Encoding& result, const Epilogue& epilogue);
 
+  // For a kernel whose channel i is channel order[i].
+  Rescaler reordered(std::span<const int64_t> order) const;
+
   const Rescaling& how() const { return how_; }
   // Whether a kernel can rescale runs of so many channels itself, in registers.
   bool fuses(int64_t channels, int lanes) const { return size_of(how_.dtype) == 1 && channels % lanes == 0; }

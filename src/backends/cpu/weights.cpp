@@ -19,16 +19,19 @@ int64_t steps_for(const Tile& tile, int64_t depth) {
   return round_up(ceil_div(depth, per_step), tile.steps_together);
 }
 
-const Tile& choose_tile(const Isa& isa, DType input, const WeightLayout& layout) {
-  const TileRoutines& tiles = isa.tiles;
-  const int lanes = tiles.floats.lanes;
-  if (input == DType::f32)
-    return layout.columns * 2 < lanes && layout.depth >= 2 * lanes ? tiles.narrow_floats : tiles.floats;
-  // Shorter sums would leave most of a matrix register empty.
-  if (isa.matrix_tile && is_byte(input) && layout.taps * layout.depth >= 48 && layout.columns >= lanes)
-    return *isa.matrix_tile;
-  return isa.byte_tile && is_byte(input) ? *isa.byte_tile : tiles.words;
-}
+// What a block of integers keeps in its scratch, before its sums: three numbers for each row.
+struct RowNumbers {
+  explicit RowNumbers(const Weights::Block& block)
+      : zeros(reinterpret_cast<int32_t*>(block.scratch)),
+        sums(zeros + block.rows),
+        ones(reinterpret_cast<float*>(sums + block.rows)),
+        rest(block.scratch + size(block.rows)) {}
+  static int64_t size(int64_t rows) { return round_up(3 * rows * 4, 64); }
+
+  int32_t *zeros, *sums;
+  float* ones;
+  std::byte* rest;
+};
 
 // Plain integers have no multipliers.
 ops::Rescaling rescaling_of(const Node& node, int64_t channels) {
@@ -91,15 +94,27 @@ std::optional<FloatFilters> FloatFilters::of(const Node& node, const Epilogue& e
 
 Epilogue::Abilities Weights::abilities(const Node& node) {
   if (is_float_product(node)) return Epilogue::Abilities::residual_and_bounds;
-  return node.output()->type.is_quantized() ? Epilogue::Abilities::bounds : Epilogue::Abilities::none;
+  if (node.output()->type.is_quantized()) return Epilogue::Abilities::bounds;
+  return node.output()->type.dtype == DType::i32 ? Epilogue::Abilities::scales_residual_and_bounds
+                                                 : Epilogue::Abilities::none;
+}
+
+const Tile& Weights::choose_tile(const Isa& isa, DType input, const WeightLayout& layout) {
+  const TileRoutines& tiles = isa.tiles;
+  const int lanes = tiles.floats.lanes;
+  if (input == DType::f32)
+    return layout.columns * 2 < lanes && layout.depth >= 2 * lanes ? tiles.narrow_floats : tiles.floats;
+  // Shorter sums would leave most of a matrix register empty.
+  if (isa.matrix_tile && is_byte(input) && layout.taps * layout.depth >= 48 && layout.columns >= lanes)
+    return *isa.matrix_tile;
+  return isa.byte_tile && is_byte(input) ? *isa.byte_tile : isa.word_tile ? *isa.word_tile : tiles.words;
 }
 
 std::shared_ptr<const Weights> Weights::pack(const Isa& isa, const Node& node, const WeightLayout& layout,
-                                             const Epilogue& epilogue) {
+                                             const Epilogue& epilogue, const Recoding* recoding) {
   if (is_float_product(node)) {
-    const auto weights = std::make_shared<Weights>(isa, choose_tile(isa, DType::f32, layout), node, layout);
-    weights->pack_floats(node, epilogue);
-    return weights;
+    const auto weights = std::make_shared<Weights>(isa, node, layout, epilogue, recoding);
+    return weights->pack_floats(node, recoding) ? weights : pack(isa, node, layout, epilogue, nullptr);
   }
   const Type& x = node.inputs[kX]->type;
   const Type& w = node.inputs[kWeights]->type;
@@ -109,30 +124,37 @@ std::shared_ptr<const Weights> Weights::pack(const Isa& isa, const Node& node, c
   const bool is_exact = x.is_quantized() ? ops::sums_exactly(x, w, layout.channel_axis, node.output()->type)
                                          : is_byte(x.dtype) && fits(kXZero, x.dtype) && fits(kWeightZero, w.dtype);
   if (!is_exact || !is_byte(w.dtype) || !(is_byte(x.dtype) || (x.dtype == DType::i16 && x.zero() == 0))) return nullptr;
-  const auto weights = std::make_shared<Weights>(isa, choose_tile(isa, x.dtype, layout), node, layout);
+  const auto weights = std::make_shared<Weights>(isa, node, layout, epilogue, nullptr);
   return weights->pack_integers(node, epilogue) ? weights : nullptr;
 }
 
-Weights::Weights(const Isa& isa, const Tile& tile, const Node& node, const WeightLayout& layout)
+Weights::Weights(const Isa& isa, const Node& node, const WeightLayout& layout, const Epilogue& epilogue,
+                 const Recoding* recoding)
     : isa_(isa),
       layout_(layout),
-      steps_per_tap_(steps_for(tile, layout.depth)),
-      panels_(isa, tile, layout.columns, layout.taps * steps_per_tap_),
+      steps_per_tap_(steps_for(choose_tile(isa, node.inputs[kX]->type.dtype, layout), layout.depth)),
+      panels_(isa, recoding ? recoding->tile : choose_tile(isa, node.inputs[kX]->type.dtype, layout), layout.columns,
+              recoding ? Recoded::steps(*recoding, layout.taps * layout.depth) : layout.taps * steps_per_tap_),
       input_dtype_(node.inputs[kX]->type.dtype),
       input_size_(static_cast<int64_t>(size_of(input_dtype_))),
       output_size_(static_cast<int64_t>(size_of(node.output()->type.dtype))),
       input_zero_(node.inputs[kX]->type.zero()),
-      packed_(allocate(times(layout.groups, panels_.byte_size()) + kWeightOverreach)) {}
+      packed_(allocate(times(layout.groups, panels_.byte_size()) + kWeightOverreach)),
+      low_(epilogue.low()),
+      high_(epilogue.high()) {}
 
-void Weights::pack_floats(const Node& node, const Epilogue& epilogue) {
+bool Weights::pack_floats(const Node& node, const Recoding* recoding) {
   const Tensor weights = node.inputs[kWeights]->known.dequantized();
+  float_bias_ = float_bias(node, layout_.groups * layout_.columns);
+  if (recoding) {
+    recoded_ = Recoded::pack(isa_, *recoding, weights, layout_.is_depth_major, panels_, packed_.get());
+    return recoded_.has_value();
+  }
   const int64_t steps = panels_.steps();
   for (int64_t group = 0; group < layout_.groups; ++group)
     panels_.pack(weights.bytes() + group * layout_.columns * steps * 4, layout_.is_depth_major ? 1 : steps,
                  layout_.is_depth_major ? layout_.columns : 1, packed_.get() + group * panels_.byte_size());
-  float_bias_ = float_bias(node, layout_.groups * layout_.columns);
-  low_ = epilogue.low();
-  high_ = epilogue.high();
+  return true;
 }
 
 bool Weights::pack_integers(const Node& node, const Epilogue& epilogue) {
@@ -154,7 +176,7 @@ bool Weights::pack_integers(const Node& node, const Epilogue& epilogue) {
   double largest_sum = 0;
   for (int64_t channel = 0, index = 0; index < groups * panels_.count(); ++index) {
     const int64_t panel = index % panels_.count();
-    const int64_t width = panels_.start(panel + 1) - panels_.start(panel);
+    const int64_t width = panels_.width(panel);
     if (is_depth_major)
       copy_strided(std::array<Copy::Axis, 2>{{{depth, columns, 1}, {width, 1, depth}}}, 1, weights.bytes() + channel,
                    gathered.data());
@@ -192,6 +214,11 @@ bool Weights::pack_integers(const Node& node, const Epilogue& epilogue) {
   bias_ = Padded(biases);
   minus_weight_sums_ = Padded(minus_sums);
   minus_weight_zeros_ = Padded(minus_zeros);
+  if (epilogue.has_scales()) {
+    std::vector<float> late = epilogue.late_bias() ? epilogue.late_bias()->known.read<float>() : std::vector{-0.0F};
+    late.resize(groups * columns, late[0]);
+    float_bias_ = Padded(late);
+  }
   // Plain int32 sums wrap, in the reference too.
   if (!node.inputs[kX]->type.is_quantized()) return true;
   rescaler_.emplace(how, node.output()->type, epilogue);
@@ -207,6 +234,7 @@ void Weights::pack_ones() {
 }
 
 std::string_view Weights::type_name() const {
+  if (recoded_) return recoded_->name();
   return is_float() ? "f32" : operands() == Operands::words ? "int16" : "int8";
 }
 
@@ -233,15 +261,9 @@ void Weights::fill_zeros(std::byte* to, int64_t count, int32_t zero) const {
   std::memset(to, operand_size() == 1 ? operand_zero(zero) : 0, count * operand_size());
 }
 
-void Weights::add_zero_terms(const Block& block, const TileArgs& args, int64_t channel) const {
-  auto* sums = static_cast<int32_t*>(args.c);
-  int32_t* by_row = block.scratch + block.rows * args.columns;
-  if (block.zeros) {
-    for (int64_t row = 0; row < block.rows; ++row) by_row[row] = operand_zero(block.zeros[row]);
-    isa_.conversions.add_products(sums, block.rows, args.columns, by_row, minus_weight_sums_.from(channel));
-  }
-  if (ones_)
-    isa_.conversions.add_products(sums, block.rows, args.columns, block.row_sums, minus_weight_zeros_.from(channel));
+int64_t Weights::scratch_size(int64_t rows, int64_t columns) const {
+  if (is_float()) return recoded_ ? recoded_->scratch_size(rows) : 0;
+  return RowNumbers::size(rows) + (rows * columns + kPadding) * 4;
 }
 
 TileArgs Weights::args_for(const Block& block) const {
@@ -256,40 +278,59 @@ TileArgs Weights::args_for(const Block& block) const {
 }
 
 void Weights::start_rows(const Block& block) const {
+  if (recoded_) recoded_->recode_rows(args_for(block), layout_.depth, block.scratch);
+  if (is_float()) return;
+  const RowNumbers numbers(block);
+  for (int64_t row = 0; block.zeros && row < block.rows; ++row) numbers.zeros[row] = operand_zero(block.zeros[row]);
+  if (block.scales) std::fill_n(numbers.ones, block.rows, 1.0F);
   if (!ones_) return;
   TileArgs sums = args_for(block);
   sums.weights = ones_.get();
   sums.panels = sums.columns = sums.c_stride = 1;
-  sums.c = block.row_sums;
+  sums.c = numbers.sums;
   panels_.tile().multiply(sums);
 }
 
 void Weights::multiply(const Block& block) const {
-  const int64_t channels = layout_.groups * layout_.columns;
   const int64_t channel = block.group * layout_.columns + panels_.start(block.first_panel);
-  std::byte* out = block.out + channel * output_size_;
   TileArgs args = args_for(block);
   args.bias = bias(channel);
-  args.c = out;
-  args.c_stride = channels;
-  if (is_float()) {
-    args.residual = block.residual ? block.residual + channel : nullptr;
-    args.low = low_;
-    args.high = high_;
-    return panels_.tile().multiply(args);
-  }
+  args.c = block.out + channel * output_size_;
+  args.c_stride = layout_.groups * layout_.columns;
+  args.residual = block.residual ? block.residual + channel : nullptr;
+  args.low = low_;
+  args.high = high_;
+  args.fetches_results = is_float() || block.scales;
+  if (!is_float()) return multiply_integers(block, channel, args);
+  if (recoded_) recoded_->redirect(args, channel, block.scratch);
+  panels_.tile().multiply(args);
+}
 
-  if (!rescaler_ && operands() == Operands::words) return panels_.tile().multiply(args);
-  if (rescaler_ && !ones_ && panels_.tile().rescales && rescaler_->fuses(args.columns, panels_.tile().lanes)) {
+void Weights::multiply_integers(const Block& block, int64_t channel, TileArgs& args) const {
+  const RowNumbers numbers(block);
+  RowsAndColumns<int32_t> zero_terms[2];
+  args.zero_terms = zero_terms;
+  if (block.zeros && operands() != Operands::words)
+    zero_terms[args.zero_term_count++] = {numbers.zeros, minus_weight_sums_.from(channel)};
+  if (ones_) zero_terms[args.zero_term_count++] = {numbers.sums, minus_weight_zeros_.from(channel)};
+
+  if (block.scales) {
+    auto* scales = reinterpret_cast<float*>(numbers.rest);
+    const auto* given = reinterpret_cast<const float*>(block.scales->bytes());
+    block.scales->count() == 1 ? std::fill_n(scales, args.columns, *given)
+                               : std::copy_n(given + channel, args.columns, scales);
+    args.scales = {numbers.ones, scales};
+    args.late_bias = float_bias_.from(channel);
+  } else if (rescaler_ && rescaler_->fuses(args.columns, panels_.tile().lanes)) {
     args.rescaling = &rescaler_->how();
     args.channel = channel;
-    return panels_.tile().multiply(args);
+  } else if (rescaler_) {
+    auto* out = static_cast<std::byte*>(std::exchange(args.c, numbers.rest));
+    args.c_stride = args.columns;
+    panels_.tile().multiply(args);
+    return rescale(static_cast<int32_t*>(args.c), args.columns, block.rows, channel, args.columns, out);
   }
-  args.c = block.scratch;
-  args.c_stride = args.columns;
   panels_.tile().multiply(args);
-  if (operands() != Operands::words) add_zero_terms(block, args, channel);
-  rescale(block.scratch, args.columns, block.rows, channel, args.columns, out);
 }
 
 void Weights::rescale(const int32_t* sums, int64_t stride, int64_t rows, int64_t channel, int64_t columns,
@@ -298,12 +339,8 @@ void Weights::rescale(const int32_t* sums, int64_t stride, int64_t rows, int64_t
   // Whole rows follow each other in both arrays.
   const int64_t runs = columns == channels ? 1 : rows;
   const int64_t length = columns == channels ? rows * columns : columns;
-  for (int64_t run = 0; run < runs; ++run, sums += stride, out += channels * output_size_) {
-    if (rescaler_)
-      isa_.conversions.rescale_integers(rescaler_->how(), sums, channel, length, out);
-    else
-      std::memcpy(out, sums, length * sizeof *sums);
-  }
+  for (int64_t run = 0; run < runs; ++run, sums += stride, out += channels * output_size_)
+    isa_.conversions.rescale_integers(rescaler_->how(), sums, channel, length, out);
 }
 
 }  // namespace ulna::cpu

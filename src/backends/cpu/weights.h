@@ -1,7 +1,7 @@
 // The constant side of a product, packed at load: weights, biases, and what turns sums into results.
 #pragma once
 
-#include "backends/cpu/panels.h"
+#include "backends/cpu/recoded.h"
 #include "backends/cpu/rescaler.h"
 
 namespace ulna::cpu {
@@ -47,18 +47,20 @@ class Weights {
     int64_t group, first_panel, last_panel;
     std::byte* out;  // The first row's first channel.
     const float* residual;
+    const Tensor* scales;  // The epilogue's.
     // The input's zero point in each row, if that is known only now.
     const int32_t* zeros;
-    // Room for the block's sums and one more in each row, and for what `start_rows` finds for each row.
-    int32_t *scratch, *row_sums;
+    std::byte* scratch;  // Of `scratch_size`.
   };
 
   static Epilogue::Abilities abilities(const Node& node);
-  // Null if no tile gives the reference's results for these types and numbers.
+  // Null if no tile gives the reference's results for these types and numbers. Floats try the recoding, if any.
   static std::shared_ptr<const Weights> pack(const Isa& isa, const Node& node, const WeightLayout& layout,
-                                             const Epilogue& epilogue);
+                                             const Epilogue& epilogue, const Recoding* recoding);
+  static const Tile& choose_tile(const Isa& isa, DType input, const WeightLayout& layout);
 
-  Weights(const Isa& isa, const Tile& tile, const Node& node, const WeightLayout& layout);
+  Weights(const Isa& isa, const Node& node, const WeightLayout& layout, const Epilogue& epilogue,
+          const Recoding* recoding);
 
   const WeightLayout& layout() const { return layout_; }
   const Panels& panels() const { return panels_; }
@@ -70,9 +72,11 @@ class Weights {
   const std::optional<Rescaler>& rescaler() const { return rescaler_; }
   // Of an integer sum, without its bias.
   double largest_product() const { return largest_product_; }
-  Operands operands() const { return panels_.tile().operands; }
-  bool is_float() const { return operands() == Operands::floats; }
-  // "f32", "int16" or "int8".
+  // What `convert` gives.
+  Operands operands() const { return is_float() ? Operands::floats : panels_.tile().operands; }
+  bool is_float() const { return input_dtype_ == DType::f32; }
+  bool is_recoded() const { return recoded_.has_value(); }
+  // "f32", "int16", "int8" or the recoding's.
   std::string_view type_name() const;
   int64_t input_size() const { return input_size_; }
   // Of an input element after `convert`.
@@ -86,6 +90,7 @@ class Weights {
   void convert(const std::byte* from, std::byte* to, int64_t count, int32_t zero) const;
   // Writes what `convert` makes of a real zero.
   void fill_zeros(std::byte* to, int64_t count, int32_t zero) const;
+  int64_t scratch_size(int64_t rows, int64_t columns) const;
   // Comes before the first `multiply` of these rows and this group.
   void start_rows(const Block& block) const;
   void multiply(const Block& block) const;
@@ -95,11 +100,11 @@ class Weights {
 
  private:
   int32_t operand_zero(int32_t zero) const;
-  void pack_floats(const Node& node, const Epilogue& epilogue);
+  bool pack_floats(const Node& node, const Recoding* recoding);
   bool pack_integers(const Node& node, const Epilogue& epilogue);
   void pack_ones();
   TileArgs args_for(const Block& block) const;
-  void add_zero_terms(const Block& block, const TileArgs& args, int64_t channel) const;
+  void multiply_integers(const Block& block, int64_t channel, TileArgs& args) const;
 
   const Isa& isa_;
   WeightLayout layout_;
@@ -111,7 +116,8 @@ class Weights {
   std::shared_ptr<std::byte> packed_;
 
   Padded<float> float_bias_;
-  float low_ = 0, high_ = 0;
+  float low_, high_;
+  std::optional<Recoded> recoded_;
 
   Padded<int32_t> bias_;
   double largest_product_ = 0;

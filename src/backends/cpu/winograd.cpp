@@ -178,23 +178,27 @@ class Winograd {
 
 }  // namespace
 
-bool winograd_pays(const Weights& weights, const ops::WindowAxes& axes) {
+double winograd_share(const Tile& tile, const WeightLayout& layout, const ops::WindowAxes& axes) {
   const auto fits = [](const ops::WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   const bool is_flat = axes[0].input == 1 && axes[0].kernel == 1 && axes[0].output == 1 && axes[0].pad_begin == 0;
-  const Tile& tile = weights.panels().tile();
-  const WeightLayout& layout = weights.layout();
-  const bool is_exact = tile.operands == Operands::words && weights.input_size() == 1 && weights.rescaler() &&
-                        layout.depth % 2 == 0 && weights.largest_product() < kLargestWinogradSum;
-  if (!(weights.is_float() || is_exact) || tile.lanes == 1 || layout.groups != 1 || !is_flat || !fits(axes[1]) ||
-      !fits(axes[2]))
-    return false;
-  const int64_t steps = weights.panels().steps() / 9;
+  if (tile.lanes == 1 || layout.groups != 1 || !is_flat || !fits(axes[1]) || !fits(axes[2])) return INFINITY;
+  const int64_t steps = layout.taps * layout.depth / (tile.operands == Operands::floats ? 9 : 18);
   const int64_t vectors = ceil_div(layout.columns, tile.lanes);
   const int64_t tiles = ceil_div(axes[1].output, 4) * ceil_div(axes[2].output, 4);
   const double direct = static_cast<double>(axes[1].output * axes[2].output) * static_cast<double>(9 * steps * vectors);
-  return winograd_cost(tiles, steps, vectors, tile) < 0.85 * direct;
+  return winograd_cost(tiles, steps, vectors, tile) / direct;
+}
+
+decltype(&winograd) choose_winograd(const Weights& weights, const ops::WindowAxes& axes) {
+  constexpr double kWorthwhile = 0.85;
+  const Tile& tile = weights.panels().tile();
+  const bool is_real = weights.is_float() && !weights.is_recoded();
+  const bool is_exact = weights.operands() == Operands::words && weights.input_size() == 1 && weights.rescaler() &&
+                        weights.layout().depth % 2 == 0 && weights.largest_product() < kLargestWinogradSum;
+  if ((is_real || is_exact) && winograd_share(tile, weights.layout(), axes) < kWorthwhile) return winograd;
+  return is_real && winograd_lines_share(tile, weights.layout(), axes) < kWorthwhile ? winograd_lines : nullptr;
 }
 
 Launch winograd(const Isa& isa, const Weights& weights, const Epilogue& epilogue, const ops::WindowAxes& axes,

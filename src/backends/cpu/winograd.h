@@ -11,16 +11,20 @@
 
 namespace ulna::cpu {
 
-bool winograd_pays(const Weights& weights, const ops::WindowAxes& axes);
+// Its time over the direct convolution's, which is infinite where it does not apply.
+double winograd_share(const Tile& tile, const WeightLayout& layout, const ops::WindowAxes& axes);
 
 // On floats the transforms spread a NaN, and turn an infinity into one. Then `direct` does the work again.
 Launch winograd(const Isa& isa, const Weights& weights, const Epilogue& epilogue, const ops::WindowAxes& axes,
                 Inputs in, const Tensor& out, int threads, Launch direct);
 
 // The same along one axis, for filters of other sizes and dilated ones: up to half the products.
-bool winograd_lines_pay(const Weights& weights, const ops::WindowAxes& window);
+double winograd_lines_share(const Tile& tile, const WeightLayout& layout, const ops::WindowAxes& window);
 Launch winograd_lines(const Isa& isa, const Weights& weights, const Epilogue& epilogue, const ops::WindowAxes& axes,
                       Inputs in, const Tensor& out, int threads, Launch direct);
+
+// One of the two, or null where neither pays.
+decltype(&winograd) choose_winograd(const Weights& weights, const ops::WindowAxes& axes);
 
 // Threads share blocks of tiles, or the panels where there are too few blocks.
 struct WinogradWork {

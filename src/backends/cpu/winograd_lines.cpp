@@ -168,19 +168,19 @@ class WinogradLines {
 
 }  // namespace
 
-bool winograd_lines_pay(const Weights& weights, const ops::WindowAxes& window) {
+double winograd_lines_share(const Tile& tile, const WeightLayout& layout, const ops::WindowAxes& window) {
   const std::optional<Axes> axes = axes_of(window);
-  const int lanes = weights.panels().tile().lanes;
-  if (!axes || !weights.is_float() || lanes == 1 || weights.layout().groups != 1) return false;
+  const int lanes = tile.lanes;
+  if (!axes || lanes == 1 || layout.groups != 1) return INFINITY;
   // In vector multiply-adds, for one line of outputs.
-  const double slab = static_cast<double>(weights.panels().steps()) / static_cast<double>(axes->along.kernel);
-  const auto vectors = static_cast<double>(ceil_div(weights.layout().columns, lanes));
+  const double slab = static_cast<double>(layout.taps * layout.depth) / static_cast<double>(axes->along.kernel);
+  const auto vectors = static_cast<double>(ceil_div(layout.columns, lanes));
   const auto groups = static_cast<double>(ceil_div(axes->along.kernel, 3));
   const auto tiles = static_cast<double>(tiles_along(axes->along));
   const double tiles_per_block = std::min(tiles * static_cast<double>(axes->across.output), 48.0);
   const double per_tile = vectors * (kPlanes * (groups * slab + 8) + 30 + 24 * groups * slab / tiles_per_block) +
                           groups * (70 + 24 * slab / lanes);
-  return tiles * per_tile < 0.85 * static_cast<double>(axes->along.output * axes->along.kernel) * slab * vectors;
+  return tiles * per_tile / (static_cast<double>(axes->along.output * axes->along.kernel) * slab * vectors);
 }
 
 Launch winograd_lines(const Isa& isa, const Weights& weights, const Epilogue& epilogue, const ops::WindowAxes& axes,

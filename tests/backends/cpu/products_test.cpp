@@ -196,10 +196,11 @@ TEST(CpuProducts, QuantizedDepthwiseIsExact) {
                         [](Trial& trial) { return depthwise_convolution(trial, trial.bytes()); });
 }
 
-// Arm has a kernel for these alone.
+// Sets with dot products have a kernel for these alone.
 TEST(CpuProducts, QuantizedDepthwiseOfThreeByThreeIsExact) {
   expect_like_reference(60, {"depthwise", 0}, [](Trial& trial) {
-    return convolution(trial, trial.bytes(), trial.between(8, 40), 1, 1, {3, 3});
+    return convolution(trial, trial.bytes(), trial.chance() ? trial.between(2, 40) : trial.between(41, 150), 1, 1,
+                       {3, 3});
   });
 }
 
@@ -225,6 +226,21 @@ TEST(CpuProducts, PlainIntegersWithZeroPoints) {
                            {trial.input({x, {sizes[0], sizes[1]}}), trial.constant({weights, {sizes[1], sizes[2]}}),
                             nullptr, trial.chance(80) ? trial.input({x, {trial.chance() ? sizes[0] : 1}}) : nullptr,
                             trial.chance() ? trial.constant({weights, {trial.chance() ? sizes[2] : 1}}) : nullptr});
+  });
+}
+
+TEST(CpuProducts, PlainIntegersBecomeFloatsInTheTile) {
+  expect_like_reference(40, {.kernel = "fully connected", .is_alone = true}, [](Trial& trial) {
+    const Shape sizes = trial.shape(3, 90);
+    const auto by_column = [&] { return Type{DType::f32, trial.one_of<Shape>({{}, {sizes[2]}, {sizes[0], 1}})}; };
+    Value* scales = trial.input(by_column());
+    Value* sums = trial.graph.add(
+        ops::MatMul{}, {trial.input({DType::u8, {sizes[0], sizes[1]}}),
+                        trial.constant({DType::i8, {sizes[1], sizes[2]}}), nullptr, trial.input({DType::u8, {}})});
+    Value* x =
+        trial.graph.add(ops::Binary{ops::BinaryFn::mul}, {trial.graph.add(ops::Cast{DType::f32}, {sums}), scales});
+    if (trial.chance()) x = trial.graph.add(ops::Binary{ops::BinaryFn::add}, {trial.constant(by_column()), x});
+    return trial.epilogue(x);
   });
 }
 

@@ -131,6 +131,7 @@ void expect_like_reference(int trials, const Expected& expected, const std::func
       std::vector<Tensor> results;
       for (const int threads : {1, 3}) {
         Options options = {.threads = threads, .optimize = false};
+        options.precision = expected.precision;
         options.backend_options["cpu"]["isa"] = isa.name;
         const Model model = load(trial.graph.clone(), options);
         const auto is_expected = [&](const Placement& place) { return place.kernel.starts_with(expected.kernel); };

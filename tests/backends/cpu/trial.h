@@ -7,6 +7,7 @@
 #include <random>
 
 #include "graph/emit.h"
+#include "ulna/backend/backend.h"
 
 namespace ulna {
 
@@ -42,7 +43,7 @@ class Trial {
 
 struct Expected {
   // The name of a kernel that must run starts with this.
-  std::string kernel;
+  std::string kernel = {};
   // For floats, as a share of the largest output. For integers, in steps.
   double float_error = 1e-5;
   int steps = 0;
@@ -50,6 +51,7 @@ struct Expected {
   bool is_alone = false;
   // It leaves some shapes to the reference, which allocates as it runs.
   bool may_fall_back = false;
+  Precision precision = Precision::f32;
 };
 
 void expect_close(const Tensor& got, const Tensor& want, const Expected& expected);

@@ -102,7 +102,6 @@ template <class Dot, int kWidth, int kRows = Dot::rows(kWidth)>
   const auto* weights = reinterpret_cast<const Raw*>(args.weights + column * args.taps * args.steps * 4);
   static constexpr Element kNoBias[kWidth * kLanes] = {};
   const Element* bias = args.bias ? static_cast<const Element*>(args.bias) + column : kNoBias;
-  const int64_t last = args.columns - column - (kWidth - 1) * kLanes;
 
   for (; row + kRows <= args.rows; row += kRows) {
     Raw sums[kRows][kWidth];
@@ -114,16 +113,7 @@ template <class Dot, int kWidth, int kRows = Dot::rows(kWidth)>
       ULNA_UNROLL for (int v = 0; v < kWidth; ++v) sums[r][v] = load_steps<Raw, 4>(bias + v * kLanes);
     }
     Dot::add(sums, rows, args, weights);
-    if constexpr (Dot::kOperands != Operands::floats) {
-      if (args.rescaling) {
-        rescale_tile(sums, args, row, column);
-        continue;
-      }
-    }
-    if (last >= kLanes) [[likely]]
-      finish_tile<Dot>(sums, args, row * args.c_stride + column, Whole{});
-    else
-      finish_tile<Dot>(sums, args, row * args.c_stride + column, Part{last});
+    finish_tile(sums, args, row, column);
   }
   constexpr int kFewer = kRows > 4 ? 4 : kRows / 2;
   if constexpr (kRows > 1)

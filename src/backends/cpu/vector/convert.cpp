@@ -41,16 +41,6 @@ void rescale(const Rescaling& given, const void* from, int64_t channel, int64_t 
   });
 }
 
-void add_products(int32_t* sums, int64_t rows, int64_t columns, const int32_t* by_row, const int32_t* by_column) {
-  const Integers d;
-  for (int64_t row = 0; row < rows; ++row, sums += columns) {
-    const I32 factor = splat(by_row[row]);
-    for_vectors(columns, [&](int64_t i, auto extent) ULNA_LAMBDA {
-      store(d, load(d, sums + i, extent) + factor * load(d, by_column + i), sums + i, extent);
-    });
-  }
-}
-
 template <class T>
 void decode(const void* from, float* to, int64_t count, Scaling scaling) {
   const F32 scale = splat(scaling.scale);
@@ -65,7 +55,7 @@ void decode(const void* from, float* to, int64_t count, Scaling scaling) {
 }
 
 // It divides as the reference does, so that whole networks agree bit for bit.
-template <class T, class Real>
+template <class T, bool kMayBeNan, class Real>
 ULNA_INLINE void encode_from(const Real& real, void* to, int64_t count, Scaling scaling) {
   const F32 scale = splat(scaling.scale);
   const F32 low = splat(static_cast<float>(hwy::LowestValue<T>() - scaling.zero));
@@ -73,23 +63,22 @@ ULNA_INLINE void encode_from(const Real& real, void* to, int64_t count, Scaling 
   const I32 zero = splat(scaling.zero);
   const auto scaled = [&](int64_t i, auto extent) ULNA_LAMBDA {
     const F32 x = real(i, extent) / scale;
-    return hn::IfThenElseZero(x == x, x);
+    return kMayBeNan ? hn::IfThenElseZero(x == x, x) : x;
   };
   auto* stored = static_cast<hwy::MakeUnsigned<T>*>(to);
   int64_t done = 0;
-#if HWY_TARGET == HWY_AVX2
-  // Narrowing four vectors together saturates them too. Only the top must be held, where the conversion would wrap.
-  const __m256i zeros = _mm256_set1_epi16(static_cast<int16_t>(scaling.zero));
-  const auto whole = [&](int64_t i) ULNA_LAMBDA { return _mm256_cvtps_epi32(at_most(scaled(i, Whole{}), high).raw); };
-  const auto words = [&](int64_t i)
-                         ULNA_LAMBDA { return _mm256_adds_epi16(_mm256_packs_epi32(whole(i), whole(i + 8)), zeros); };
-  for (; sizeof(T) == 1 && done + 32 <= count; done += 32) {
-    const __m256i bytes = hwy::IsSigned<T>() ? _mm256_packs_epi16(words(done), words(done + 16))
-                                             : _mm256_packus_epi16(words(done), words(done + 16));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(stored + done),
-                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  if constexpr (sizeof(T) == 1) {
+    constexpr int32_t kShift = hwy::IsSigned<T>() ? 0 : 128;
+    Rescaling how = {};
+    how.packed = {static_cast<int32_t>(static_cast<uint16_t>(scaling.zero - kShift) * 0x00010001U),
+                  INT32_MIN | 0x808080, 0x7f7f7f7f, kShift == 0 ? 0 : INT32_MIN | 0x808080};
+    for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+      // Narrowing saturates. Only the top must be held, where the conversion would wrap.
+      F32 four[4];
+      ULNA_UNROLL for (int v = 0; v < 4; ++v) four[v] = at_most(scaled(done + v * kLanes, Whole{}), high);
+      store_bytes<4>(four, how, [&](int v) ULNA_LAMBDA { return stored + done + v * kLanes; });
+    }
   }
-#endif
   for_vectors(count - done, [&](int64_t i, auto extent) ULNA_LAMBDA {
     store_rounded(scaled(done + i, extent), low, high, zero, stored + done + i, extent);
   });
@@ -97,7 +86,8 @@ ULNA_INLINE void encode_from(const Real& real, void* to, int64_t count, Scaling 
 
 template <class T>
 void encode(const float* from, void* to, int64_t count, Scaling scaling) {
-  encode_from<T>([from](int64_t i, auto extent) ULNA_LAMBDA { return load(from + i, extent); }, to, count, scaling);
+  encode_from<T, true>([from](int64_t i, auto extent) ULNA_LAMBDA { return load(from + i, extent); }, to, count,
+                       scaling);
 }
 
 // A byte in the low bits of 2^23 is that much above 2^23, so one subtraction both converts and centres it.
@@ -112,7 +102,8 @@ void add_bytes(ByteOperand a, ByteOperand b, void* to, DType dtype, int64_t coun
   };
   const auto sum = [first = reader(a), second = reader(b)](int64_t i, auto extent)
                        ULNA_LAMBDA { return first(i, extent) + second(i, extent); };
-  dtype == DType::i8 ? encode_from<int8_t>(sum, to, count, scaling) : encode_from<uint8_t>(sum, to, count, scaling);
+  dtype == DType::i8 ? encode_from<int8_t, false>(sum, to, count, scaling)
+                     : encode_from<uint8_t, false>(sum, to, count, scaling);
 }
 
 void truncate(const float* from, int32_t* to, int64_t count) {
@@ -214,24 +205,24 @@ void to_words(const void* from, DType dtype, int16_t* to, int64_t count, int32_t
     to_words_from(static_cast<const int16_t*>(from), to, count, zero);
 }
 
-using Bytes = hn::ScalableTag<uint8_t>;
+using ByteLanes = hn::ScalableTag<uint8_t>;
 
 template <class Function>
 ULNA_INLINE void map_bytes(const void* from, void* to, int64_t count, const Function& function) {
   for_vectors<4 * kLanes>(count, [&](int64_t i, auto extent) ULNA_LAMBDA {
-    store(Bytes(), function(load(Bytes(), static_cast<const uint8_t*>(from) + i, extent)),
+    store(ByteLanes(), function(load(ByteLanes(), static_cast<const uint8_t*>(from) + i, extent)),
           static_cast<uint8_t*>(to) + i, extent);
   });
 }
 
 void flip_bytes(const void* from, void* to, int64_t count, uint8_t flip) {
-  map_bytes(from, to, count, [&](auto bytes) ULNA_LAMBDA { return bytes ^ hn::Set(Bytes(), flip); });
+  map_bytes(from, to, count, [&](auto bytes) ULNA_LAMBDA { return bytes ^ hn::Set(ByteLanes(), flip); });
 }
 
 // Sixteen look-ups of sixteen entries by the low bits. An index with the top bit set gives 0, which chooses between the
 // table's halves, and the other three bits choose in turn.
 void look_up(const uint8_t* table, const void* from, void* to, int64_t count) {
-  const Bytes d;
+  const ByteLanes d;
   map_bytes(from, to, count, [&](auto bytes) ULNA_LAMBDA {
     const auto lower = bytes & hn::Set(d, 0x8f);
     const auto upper = lower ^ hn::Set(d, 0x80);
@@ -330,8 +321,7 @@ void transpose(const void* source, int64_t from_stride, void* target, int64_t to
 
 }  // namespace
 
-extern const ConvertRoutines kConversions = {rescale<int32_t>, rescale<float>, add_products, decoder,
-                                             encoder,          add_bytes,      truncate,     to_words,
-                                             flip_bytes,       look_up,        transpose};
+extern const ConvertRoutines kConversions = {rescale<int32_t>, rescale<float>, decoder,    encoder, add_bytes,
+                                             truncate,         to_words,       flip_bytes, look_up, transpose};
 
 }  // namespace ulna::cpu::ULNA_SET

@@ -32,34 +32,69 @@ ULNA_INLINE void scale_sums(F32 (&sums)[kCount], const Rescaling& how, const Cha
       at_most(sums[i] + load(how.late_biases + channel_of(i)), load(how.ceilings + channel_of(i)));
 }
 
+using Bytes = hn::Vec<hn::ScalableTag<uint8_t>>;
+
+#if HWY_ARCH_X86
+#if HWY_TARGET <= HWY_AVX3
+#define ULNA_X86(name) _mm512_##name
+#elif HWY_TARGET == HWY_AVX2
+#define ULNA_X86(name) _mm256_##name
+#else
+#define ULNA_X86(name) _mm_##name
+#endif
+
+// Rounds and narrows four vectors together, which takes half the instructions. None may leave the range of int32.
+// Each 16 bytes of the result hold four numbers of each.
+ULNA_INLINE Bytes to_bytes(F32 a, F32 b, F32 c, F32 d, const Rescaling::Packed& how) {
+  const auto words = [&](F32 first, F32 second) ULNA_LAMBDA {
+    // As text, since the intrinsic for 512 bits makes g++ 12 warn.
+    const auto whole = [](F32 x) ULNA_LAMBDA {
+      I32 rounded;
+      if constexpr (kLanes == 4)
+        rounded.raw = ULNA_X86(cvtps_epi32)(x.raw);
+      else
+        asm("vcvtps2dq %1, %0" : "=v"(rounded.raw) : "v"(x.raw));
+      return rounded.raw;
+    };
+    return ULNA_X86(adds_epi16)(ULNA_X86(packs_epi32)(whole(first), whole(second)), splat(how.zero).raw);
+  };
+  const auto bytes = ULNA_X86(packs_epi16)(words(a, b), words(c, d));
+  return {ULNA_X86(min_epi8)(ULNA_X86(max_epi8)(bytes, splat(how.low).raw), splat(how.high).raw) ^ splat(how.flip).raw};
+}
+
+// Makes that one vector after another.
+ULNA_INLINE Bytes in_order(Bytes mixed) {
+  static constexpr int32_t kFrom[2][16] = {{0, 4, 1, 5, 2, 6, 3, 7},
+                                           {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}};
+  if constexpr (kLanes == 4) return mixed;
+  return {hn::TableLookupLanes(I32{mixed.raw}, hn::SetTableIndices(Integers(), kFrom[kLanes / 16])).raw};
+}
+#endif
+
 // Stores whole vectors of scaled sums as bytes, each at place_of(its index). Each run of kRun lies side by side.
 template <int kRun, int kCount, class PlaceOf>
 ULNA_INLINE void store_bytes(const F32 (&scaled)[kCount], const Rescaling& how, const PlaceOf& place_of) {
-#if HWY_TARGET == HWY_AVX2
-  // Narrowing four vectors together takes half the instructions.
-  const auto packed = how.packed;
+#if HWY_ARCH_X86
+  const Rescaling::Packed packed = how.packed;
   ULNA_UNROLL for (int first = 0; first < kCount; first += 4) {
-    const auto words = [&](int i) ULNA_LAMBDA {
-      const auto rounded = [&](int j) ULNA_LAMBDA { return _mm256_cvtps_epi32(scaled[smaller(j, kCount - 1)].raw); };
-      return _mm256_adds_epi16(_mm256_packs_epi32(rounded(i), rounded(i + 1)), _mm256_set1_epi32(packed.zero));
+    const auto next = [&](int i) ULNA_LAMBDA { return scaled[smaller(first + i, kCount - 1)]; };
+    const Bytes bytes = in_order(to_bytes(next(0), next(1), next(2), next(3), packed));
+    const auto put = [&](int i, auto piece) ULNA_LAMBDA {
+      if (first + i < kCount) hn::StoreU(piece, hn::DFromV<decltype(piece)>(), place_of(first + i));
     };
-    __m256i bytes = _mm256_packs_epi16(words(first), words(first + 2));
-    bytes = _mm256_min_epi8(_mm256_max_epi8(bytes, _mm256_set1_epi32(packed.low)), _mm256_set1_epi32(packed.high));
-    bytes =
-        _mm256_permutevar8x32_epi32(bytes ^ _mm256_set1_epi32(packed.flip), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    if (kRun % 4 == 0) _mm256_storeu_si256(reinterpret_cast<__m256i*>(place_of(first)), bytes);
-    ULNA_UNROLL for (int i = first; i < first + 4; i += 2) {
-      if (kRun % 4 == 0 || i >= kCount) continue;
-      const __m128i two = i == first ? _mm256_castsi256_si128(bytes) : _mm256_extracti128_si256(bytes, 1);
-      if (kRun % 2 == 0)
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(place_of(i)), two);
-      else
-        _mm_storel_epi64(reinterpret_cast<__m128i*>(place_of(i)), two);
-      if (kRun % 2 != 0 && i + 1 < kCount)
-        _mm_storeh_pi(reinterpret_cast<__m64*>(place_of(i + 1)), _mm_castsi128_ps(two));
-    }
+    const auto halves = [](auto whole, int i, int count, const auto& take) ULNA_LAMBDA {
+      const hn::Half<hn::DFromV<decltype(whole)>> half;
+      take(i, hn::LowerHalf(half, whole));
+      take(i + count / 2, hn::UpperHalf(half, whole));
+    };
+    if (first % kRun + 4 <= kRun)
+      put(0, bytes);
+    else if (kRun % 2 == 0)
+      halves(bytes, 0, 4, put);
+    else
+      halves(bytes, 0, 4, [&](int i, auto half) ULNA_LAMBDA { halves(half, i, 2, put); });
   }
-#elif HWY_ARCH_ARM
+#else
   const auto packed = how.packed;
   ULNA_UNROLL for (int first = 0; first < kCount; first += 4) {
     const auto words = [&](int i) ULNA_LAMBDA {
@@ -77,8 +112,6 @@ ULNA_INLINE void store_bytes(const F32 (&scaled)[kCount], const Rescaling& how, 
       __builtin_memcpy(place_of(first + i), &piece, kPiece * kLanes);
     }
   }
-#else
-  ULNA_UNROLL for (int i = 0; i < kCount; ++i) store_rounded(scaled[i], how, place_of(i), Whole{});
 #endif
 }
 

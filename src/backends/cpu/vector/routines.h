@@ -22,7 +22,7 @@ struct Rescaling {
   int32_t zero;
   float low, high;  // Without the zero point.
   // The same for signed bytes, repeated to fill four bytes: the zero as words. `flip` then makes them unsigned.
-  struct {
+  struct Packed {
     int32_t zero, low, high, flip;
   } packed;
 };
@@ -38,6 +38,14 @@ enum class Operands : uint8_t {
   words,           // Two int16, with the zero points taken off.
   unsigned_bytes,  // Four uint8 of the input, by four int8 weights.
   signed_bytes,    // Four int8 by four int8.
+  bfloats,         // Two bfloat16.
+};
+
+// A number for each row of a product, and a padded one for each column.
+template <class T>
+struct RowsAndColumns {
+  const T* by_row;
+  const T* by_column;
 };
 
 // c[row, column] = bias[column] + the sum over taps and steps of a[row_offsets[row] + tap_offsets[tap] + 4 * step]
@@ -56,9 +64,18 @@ struct TileArgs {
   const void* bias;  // Padded, or null.
   void* c;
   int64_t c_stride;  // In elements.
-  // Floats only: an array laid out like c that is added, or null; and then the bounds.
+  // Integers only: so many pairs whose products are added, to take zero points off.
+  const RowsAndColumns<int32_t>* zero_terms;
+  int zero_term_count;
+  // If `by_column` is not null, c holds floats: sum * by_column * by_row + late_bias.
+  RowsAndColumns<float> scales;
+  const float* late_bias;  // Padded.
+  // For the paired tile, as its Recoder gives them.
+  RowsAndColumns<float> pair_sums;
+  // If c holds floats: an array laid out like c that is added, or null; and then the bounds.
   const float* residual;
   float low, high;
+  bool fetches_results;  // They are floats that may be out of the cache.
   // Integers only, and whole vectors of columns: if not null, c holds the rescaled bytes, from this channel on.
   const Rescaling* rescaling;
   int64_t channel;
@@ -75,8 +92,6 @@ struct Tile {
   // It is fastest on a multiple of so many rows.
   int rows;
   void (*multiply)(const TileArgs&);
-  // Whether it takes TileArgs::rescaling.
-  bool rescales = true;
   // So many steps of a column lie side by side in its panel, and each tap has a multiple of them.
   int steps_together = 1;
 };
@@ -85,6 +100,37 @@ struct TileRoutines {
   Tile floats;
   Tile narrow_floats;
   Tile words;
+};
+
+// Rows of float32, gathered from their taps as a tile reads them. Weights are recoded as rows too.
+struct RecodeArgs {
+  const std::byte* a;
+  const int64_t* row_offsets;
+  int64_t rows;
+  const int64_t* tap_offsets;
+  int64_t taps, depth;
+  const float* factors;  // Padded. For a Recoder that scales, each of a row's numbers is first multiplied by one.
+  std::byte* to;         // Each row is padded, and its last steps are filled with zeros.
+  int64_t to_stride;
+  // A number for each row, from a Recoder that scales. One of the two is NaN if the row is not finite.
+  float *scales, *pair_sums;
+};
+
+// Puts float32 operands into a form that a tile multiplies faster.
+struct Recoder {
+  void (*recode)(const RecodeArgs&);
+  // Each group of so many numbers becomes so many steps.
+  int numbers, steps;
+  // A row then stands for its numbers times a scale, and errors follow the sizes of whole rows and columns.
+  bool scales;
+};
+
+struct RecodeRoutines {
+  Recoder to_pairs, to_fixed_point, to_bfloats;
+  // As one, two or three bfloat16 that add up to each number, in whole matrix registers.
+  Recoder to_parts[3];
+  // shares[i] += row[i]² over the row's sum of squares. `shares` is padded.
+  void (*add_shares)(const float* row, int64_t count, float* shares);
 };
 
 // ---- Windows
@@ -107,6 +153,24 @@ struct DepthwiseRow : WindowRow {
   float low, high;
   // Bytes are read as (byte ^ flip) - zero.
   int32_t flip, zero;
+};
+
+// A row of a depthwise convolution of bytes, whose window is three wide. Each dot product sums a column of the window
+// for one channel. A block is as many bytes as a vector has.
+struct DotRow {
+  const std::byte* lines[3];
+  // In bytes: a line's length, where the first window starts, and from one of its columns to the next.
+  int64_t length, first, column_step;
+  // From one window to the next, in the input and the output. The last block of each overlaps the one before.
+  int64_t in_step, out_step;
+  uint8_t* out;
+  int64_t out_length;
+  // For each block, the bias and then [parts][3 columns] of weights, each four vectors. The rescaling's channels are in
+  // the same order.
+  const int32_t* filters;
+  int parts;
+  const Rescaling* rescaling;
+  uint8_t flip, zero;
 };
 
 struct PoolRow : WindowRow {
@@ -150,8 +214,6 @@ struct ByteOperand {
 struct ConvertRoutines {
   Rescale rescale_integers;
   Rescale rescale_floats;
-  // sums[row, column] += by_row[row] * by_column[column], which is padded.
-  void (*add_products)(int32_t* sums, int64_t rows, int64_t columns, const int32_t* by_row, const int32_t* by_column);
   // Null for a dtype that has none.
   Decode (*decoder)(DType);
   Encode (*encoder)(DType);

@@ -4,7 +4,7 @@
 namespace ulna::cpu::ULNA_SET {
 namespace {
 
-struct FloatDot {
+struct FloatDot : PlainDot {
   using Sums = Floats;
   static constexpr Operands kOperands = Operands::floats;
   static constexpr int kSpare = HWY_NATIVE_FMA ? 0 : 1;
@@ -14,7 +14,7 @@ struct FloatDot {
 };
 
 // Widened to 16 bits, since the byte multiply of sets without a dot product saturates.
-struct WordDot {
+struct WordDot : PlainDot {
   using Sums = Integers;
   static constexpr Operands kOperands = Operands::words;
   static constexpr int kSpare = 1;
@@ -35,12 +35,14 @@ struct WordDot {
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   // Two multiplications and then two additions spread better over AMD's units than each in turn.
-  ULNA_INLINE static void last_steps(RawIntegers& first, RawIntegers& second, RawIntegers a, RawIntegers b0,
-                                     RawIntegers b1) {
+  template <int kWidth>
+    requires(kWidth > 1)
+  ULNA_INLINE static void add_row(RawIntegers (&sums)[kWidth], RawIntegers (&a)[1], RawIntegers (&b)[1][kWidth]) {
+    ULNA_UNROLL for (int v = 0; v < kWidth - 2; ++v) sums[v] = step(sums[v], a[0], b[0][v]);
     RawIntegers products;
     asm("vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
-        : "+v"(first), "+v"(second), "+v"(a), "=&v"(products)
-        : "v"(b0), "v"(b1));
+        : "+v"(sums[kWidth - 2]), "+v"(sums[kWidth - 1]), "+v"(a[0]), "=&v"(products)
+        : "v"(b[0][kWidth - 2]), "v"(b[0][kWidth - 1]));
   }
 #endif
 };
