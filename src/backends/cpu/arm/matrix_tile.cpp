@@ -60,9 +60,11 @@ struct Smmla {
       if constexpr (steps.value == 4) multiply(blocks, late, weights);
       keep_opaque(weights);
     });
-    ULNA_UNROLL for (int r = 0; r < kRows; ++r) {
-      ULNA_UNROLL for (int v = 0; v < kWidth; ++v) sums[r][v] =
-          (r % 2 == 0 ? first_halves : second_halves)(blocks[r / 2][2 * v], blocks[r / 2][2 * v + 1]);
+    ULNA_UNROLL for (int p = 0; p < kPairs; ++p) {
+      ULNA_UNROLL for (int v = 0; v < kWidth; ++v) {
+        sums[2 * p + kNext][v] = second_halves(blocks[p][2 * v], blocks[p][2 * v + 1]);
+        sums[2 * p][v] = first_halves(blocks[p][2 * v], blocks[p][2 * v + 1]);
+      }
     }
   }
 };
