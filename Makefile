@@ -3,7 +3,6 @@
 BUILD ?= build
 VENV ?= .venv
 PYTHON ?= python3
-TRIALS ?= 3
 SHARED := ../shared
 
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libfmt-dev libhwy-dev flatbuffers-compiler libflatbuffers-dev \
@@ -23,7 +22,7 @@ WITH_TOOLS := PATH="$(abspath $(VENV))/bin:$$PATH"
 WITH_ULNA := PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python
 CPP_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h'))
 
-.PHONY: run build test test-arm test-ray armnn-files lint format packages clean
+.PHONY: run build test build-arm test-arm test-arm-quick test-ray armnn-files lint format packages clean
 .PHONY: bench bench-suite bench-page bench-untuned bench-scenarios bench-converted bench-operators bench-opencl
 .PHONY: dist dist-arm test-dist test-dist-arm test-clang
 .NOTPARALLEL:
@@ -47,14 +46,22 @@ else
 	$(WITH_ULNA) $(SHARED)/onnx_conformance.py --need 1450
 endif
 
-test-arm: packages
+build-arm: packages
 	@tools/install-packages $(ARM_PACKAGES)
-	cmake --preset aarch64 -DULNA_QUICK=ON $(CMAKE_FLAGS)
-	cmake --build --preset aarch64 --target backends_test
-	for core in cortex-a53 cortex-a76 max,sve=off; do \
-	  ULNA_TRIALS=$(TRIALS) GTEST_BRIEF=1 qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $$core \
-	    build/aarch64/tests/backends_test || exit; \
-	done
+	cmake --preset aarch64 $(CMAKE_FLAGS)
+	cmake --build --preset aarch64
+
+test-arm: build build-arm
+	@tools/install-packages llvm-19
+	cmake --build build/aarch64 --target backends_test ops_test acl_test
+	tools/test-emulated $(BUILD) build/aarch64
+	$(VENV)/bin/python -m pytest -q tests/arm
+
+test-arm-quick: build
+	@tools/install-packages $(ARM_PACKAGES)
+	cmake --preset aarch64 -B build/aarch64-quick -DULNA_QUICK=ON $(CMAKE_FLAGS)
+	cmake --build build/aarch64-quick --target backends_test ops_test acl_test
+	ULNA_TRIALS=3 tools/test-emulated $(BUILD) build/aarch64-quick
 
 test-ray: build $(VENV)/tests/ray.installed
 	$(WITH_ULNA) -m pytest -q tests/ray

@@ -25,11 +25,11 @@ class Answers:
     top: int = 0
 
     @staticmethod
-    def read(path: Path) -> "Answers":
+    def read(path: Path, step: int = 0) -> "Answers":
         with np.load(path) as file:
             inputs, outputs = (
                 [file[f"{prefix}{i}"] for i in range(sum(key.startswith(prefix) for key in file))]
-                for prefix in ("step0_in", "step0_out")
+                for prefix in (f"step{step}_in", f"step{step}_out")
             )
             return Answers(inputs, outputs, str(file["metric"]), float(file["tolerance"]), int(file.get("top", 0)))
 

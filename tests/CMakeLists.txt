@@ -30,3 +30,12 @@ target_compile_definitions(optimize_test PRIVATE ULNA_SHARED="${PROJECT_SOURCE_D
 if(TARGET ulna_opencl)
   add_subdirectory(opencl)
 endif()
+
+if(TARGET ulna_acl)
+  ulna_tests(acl test_support ulna_acl_translate)
+  target_sources(acl_test PRIVATE backends/cpu/trial.cpp)
+  add_dependencies(acl_test ulna_acl)
+  add_executable(warm_run EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/arm/warm_run.cpp)
+  target_link_libraries(warm_run PRIVATE ulna)
+  set_target_properties(warm_run PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

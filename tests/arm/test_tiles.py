@@ -1,4 +1,4 @@
-"""The cross-built tiles under llvm-mca, after `make test-arm`."""
+"""The cross-built tiles under llvm-mca, after `make build-arm`."""
 
 import re
 import subprocess
