@@ -86,6 +86,7 @@ Command run_command();
 Command inspect_command();
 Command bench_command();
 Command compare_command();
+Command convert_command();
 Command backends_command();
 // Not a subcommand: the program is started under its name.
 Command execute_network_command();

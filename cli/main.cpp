@@ -69,8 +69,8 @@ void run_alone(const Command& command, int argc, char** argv) {
 void dispatch(int argc, char** argv) {
   if (argc > 0 && std::filesystem::path(argv[0]).filename() == "ExecuteNetwork")
     return run_alone(execute_network_command(), argc, argv);
-  const std::vector<Command> commands = {run_command(), inspect_command(), bench_command(), compare_command(),
-                                         backends_command()};
+  const std::vector<Command> commands = {run_command(),     inspect_command(), bench_command(),
+                                         compare_command(), convert_command(), backends_command()};
   CLI::App app("Runs TFLite, ONNX and Arm NN models.", "ulna");
   app.require_subcommand(0, 1);
   for (const Command& command : commands) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/output.h"
 #include "ulna/tensor.h"
 
 namespace ulna::cli {
@@ -17,11 +18,6 @@ using Bytes = std::span<const std::byte>;
 using Arrays = std::vector<std::pair<std::string, Tensor>>;
 
 inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
-
-// `write` fills a temporary file, which takes the place of `path` only if all went well.
-void write_whole(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& write);
-// A pipe or device is written as it is.
-void write_whole(const std::filesystem::path& path, std::string_view contents);
 
 bool is_npy(Bytes bytes);
 // Either order and either endianness.

@@ -5,6 +5,7 @@
 #include <deque>
 #include <typeindex>
 
+#include "ulna/convert.h"
 #include "ulna/layers.h"
 #include "ulna/model.h"
 
@@ -103,6 +104,8 @@ class Builder {
 
   // The builder stays usable, and the model does not depend on it.
   Model build(const Options& options = {}) const;
+  // Writes the model as standard ONNX, as ulna::convert does.
+  void save(const std::filesystem::path& path, const ConvertOptions& options = {}) const;
 
  private:
   using Lower = std::function<layers::Values(layers::Lowering&)>;

@@ -296,6 +296,8 @@ void bind_builder(nb::module_& module) {
           [](Builder& self, nb::handle name, nb::handle value) { self.output(to_text(name), to_operand(value)); },
           nb::arg(), nb::arg().none())
       .def("add", add_layer)
+      .def("save", [](const Builder& self, const nb::bytes& path, bool int8_weights,
+                      bool external_data) { self.save(to_path(path), {"", int8_weights, external_data}); })
       .def("describe", describe);
   module.def("constant", constant, nb::arg(), nb::arg().none());
 }

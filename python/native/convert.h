@@ -8,6 +8,7 @@
 
 #include "formats/import.h"
 #include "ulna/compare.h"
+#include "ulna/convert.h"
 
 namespace ulna::python {
 
@@ -16,6 +17,7 @@ namespace nb = nanobind;
 // A name from a model may be any bytes. Those that aren't UTF-8 survive the way there and back.
 nb::str to_python(std::string_view text);
 std::string to_text(nb::handle text);
+inline std::filesystem::path to_path(const nb::bytes& path) { return std::string(path.c_str(), path.size()); }
 
 void import_numpy();
 nb::object to_python(DType dtype);

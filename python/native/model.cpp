@@ -210,12 +210,20 @@ Options to_options(const nb::dict& settings) {
 // The model, and the names of its files of external data.
 nb::tuple load_file(const nb::bytes& path, const nb::dict& settings) {
   const Options options = to_options(settings);
-  const std::filesystem::path file(std::string(path.c_str(), path.size()));
+  const std::filesystem::path file = to_path(path);
   Imported imported = without_gil([&] { return import_file(file, options.signature); });
   nb::list external_files;
   for (const std::string& name : imported.external_files) external_files.append(to_python(name));
   BoundModel model(without_gil([&] { return load(std::move(imported), options, file.string()); }));
   return nb::make_tuple(std::move(model), external_files);
+}
+
+void convert_file(const nb::bytes& source, const nb::bytes& target, nb::handle signature, bool int8_weights,
+                  bool external_data) {
+  const std::filesystem::path from = to_path(source), to = to_path(target);
+  const ConvertOptions options{to_text(signature), int8_weights, external_data};
+  const nb::gil_scoped_release release;
+  convert(from, to, options);
 }
 
 BoundModel load_bytes(nb::handle buffer, const nb::dict& settings) {
@@ -327,6 +335,7 @@ void bind_model(nb::module_& module) {
   module.def("load_bytes", load_bytes);
   module.def("load_subgraph", load_subgraph);
   module.def("load_built", load_built);
+  module.def("convert", convert_file);
   module.def("compare", compare_model);
 }
 

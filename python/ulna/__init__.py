@@ -36,6 +36,7 @@ __all__ = [
     "__version__",
     "backend_names",
     "compare",
+    "convert",
     "delegate_path",
     "deregister_backend",
     "describe_backend",
@@ -75,6 +76,26 @@ def load(
         debug: Sees every node's outputs. Backends then don't fuse nodes.
     """
     return _origins.load(source, _settings(locals()))
+
+
+def convert(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    signature: str | None = None,
+    int8_weights: bool = False,
+    external_data: bool = False,
+) -> None:
+    """Writes any file that `load` reads as standard ONNX, whole or not at all.
+
+    Args:
+        target: Its name ends in ".onnx".
+        signature: Which of a TFLite file's signatures to convert. By default the first.
+        int8_weights: Leaves int8 weights so. ONNX Runtime is faster on them than on uint8, but can be far off on
+            x86-64 without VNNI.
+        external_data: Puts the weights into a second file, with ".data" added. Models over 2 GB always do.
+    """
+    _core.convert(os.fsencode(source), os.fsencode(target), signature or "", bool(int8_weights), bool(external_data))
 
 
 def operators() -> list[Operator]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -127,6 +128,10 @@ class Builder:
         results = self._native.add(type(layer).__name__, layer, inputs, options)
         self._descriptors.append(copy.deepcopy(layer))  # The caller may go on to change its lists and arrays.
         return results
+
+    def save(self, path: str | os.PathLike[str], *, int8_weights: bool = False, external_data: bool = False) -> None:
+        """Writes the model as standard ONNX, as `ulna.convert` does."""
+        self._native.save(os.fsencode(path), bool(int8_weights), bool(external_data))
 
     def layers(self) -> Iterator[Layer]:
         """In the order of adding, so each comes after those that it reads."""

@@ -27,6 +27,12 @@ struct Imported {
   std::vector<std::shared_ptr<const void>> storage = {};
   // Where those lie, from the model's folder.
   std::vector<std::string> external_files = {};
+  // What the file says of its inputs and outputs, by name. Nothing relies on it, but a conversion passes it on.
+  struct Declared {
+    Shape shape;
+    std::vector<std::string> dim_names;
+  };
+  std::map<std::string, Declared> declared = {};
 };
 
 // Tells the format from the bytes.

@@ -46,17 +46,24 @@ def open_first_input(graph, _):
             dim.dim_param = "n"
 
 
-def fault(folder, model, vary):
+def feeds_of(folder, model):
     weights = {tensor.name for tensor in model.graph.initializer}
     names = [port.name for port in model.graph.input if port.name not in weights]
-    feeds = dict(zip(names, arrays(folder, "input"), strict=True))
+    return dict(zip(names, arrays(folder, "input"), strict=True))
+
+
+def fault(folder, model, vary):
+    feeds = feeds_of(folder, model)
     vary(model.graph, feeds)
     try:
         results = load(model).run(feeds)
     except ulna.Error as error:
         return None if vary is open_first_input and folder.name.startswith(NEED_FIXED_SHAPES) else str(error)
-    for port, want in zip(model.graph.output, arrays(folder, "output"), strict=True):
-        got = results[port.name]
+    return mismatch(folder, model, [results[port.name] for port in model.graph.output])
+
+
+def mismatch(folder, model, results):
+    for port, got, want in zip(model.graph.output, results, arrays(folder, "output"), strict=True):
         slack = 4e-3 if want.dtype == np.float16 else 1e-5
         if "dft" in folder.name or "stft" in folder.name:  # Bins near zero are differences of large sums.
             slack *= np.abs(want).max()

@@ -1,9 +1,9 @@
 #include "backends/opencl/cache.h"
 
 #include <fstream>
-#include <random>
 #include <sstream>
 
+#include "core/output.h"
 #include "core/system.h"
 #include "ulna/error.h"
 
@@ -49,14 +49,12 @@ bool Cache::write(const std::string& key, const std::string& contents) const {
   if (folder_.empty()) return false;
   std::error_code error;
   fs::create_directories(folder_, error);
-  const fs::path draft = format("{}.{}", file_for(key).string(), std::random_device()());
-  std::ofstream file(draft, std::ios::binary);
-  file << heading(key, contents) << contents;
-  file.close();
-  if (file) fs::rename(draft, file_for(key), error);
-  const bool is_written = file && !error;
-  if (!is_written) fs::remove(draft, error);
-  return is_written;
+  try {
+    write_whole(file_for(key), heading(key, contents) + contents);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace ulna::opencl

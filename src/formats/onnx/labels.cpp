@@ -123,4 +123,17 @@ Labels find_labels(const Properties& properties) {
   return {};
 }
 
+std::string list_labels(const Labels& labels) {
+  std::string text = "[";
+  for (const std::string& label : labels) {
+    text += text.size() > 1 ? ", \"" : "\"";
+    for (const char letter : label) {
+      const bool is_plain = static_cast<uint8_t>(letter) >= ' ' && letter != '"' && letter != '\\';
+      text += is_plain ? std::string(1, letter) : format("\\u{:04x}", letter);
+    }
+    text += '"';
+  }
+  return text + ']';
+}
+
 }  // namespace ulna::onnx

@@ -145,6 +145,16 @@ ValueInfo parse_value_info(std::string_view message) {
   return info;
 }
 
+void parse_annotation(std::string_view message, GraphProto& graph) {
+  std::string_view name;
+  Properties constants;
+  for (Fields field(message); field.next();) {
+    if (field.number() == 1) name = field.bytes();
+    if (field.number() == 2) parse_property(field.bytes(), constants);
+  }
+  graph.annotations[name] = constants;
+}
+
 GraphProto parse_graph(std::string_view message, int depth);
 
 Attribute parse_attribute(std::string_view message, int depth) {
@@ -222,6 +232,7 @@ GraphProto parse_graph(std::string_view message, int depth) {
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(declare(parse_value_info(field.bytes()))); break;
       case 13: declare(parse_value_info(field.bytes())); break;
+      case 14: parse_annotation(field.bytes(), graph); break;
       case 15: graph.initializers.push_back(parse_sparse_tensor(field.bytes())); break;
       default: break;
     }

@@ -14,6 +14,11 @@ namespace ulna::onnx {
 // Graphs and functions lie at most so deep in each other.
 inline constexpr int kMaxNesting = 48;
 
+inline constexpr std::string_view kScaleKey = "SCALE_TENSOR", kZeroKey = "ZERO_POINT_TENSOR";
+// ONNX has no state. With an input's name after them, these properties of a model name the output that is the input's
+// next value, and the constant that is its first, unless that is zeros.
+inline constexpr std::string_view kStatePrefix = "state:", kStartPrefix = "first_state:";
+
 using Names = std::vector<std::string_view>;
 using Properties = std::map<std::string_view, std::string_view>;
 // Domain to version. The default domain is "".
@@ -72,6 +77,8 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs, outputs;
   std::map<std::string_view, ValueInfo> declared;  // Outputs and inner values.
+  // For a value's name, the constants that quantize it, under kScaleKey and kZeroKey.
+  std::map<std::string_view, Properties> annotations;
   // What it, or a graph inside it, reads from the graphs around it. Sorted.
   Names captures;
 };

@@ -109,6 +109,10 @@ DType plain_dtype(int64_t code) {
   return type.dtype;
 }
 
+int64_t element_code(DType dtype) {
+  return std::ranges::find(kElementTypes, dtype, &ElementType::dtype) - std::begin(kElementTypes);
+}
+
 Tensor TensorReader::read(const TensorProto& proto) {
   const Tensor values = read_dense(proto);
   return proto.sparse_indices ? densify(values, read_dense(*proto.sparse_indices), Shape(proto.dense_dims)) : values;

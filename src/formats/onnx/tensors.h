@@ -20,6 +20,7 @@ struct ElementType {
 const ElementType& element_type(int64_t code);
 // Throws Unsupported unless ulna has the type as it is.
 DType plain_dtype(int64_t code);
+int64_t element_code(DType dtype);
 
 class TensorReader {
  public:

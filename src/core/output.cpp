@@ -1,12 +1,15 @@
+#include "core/output.h"
+
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
+#include <random>
 #include <system_error>
 
-#include "files/files.h"
+#include "ulna/error.h"
 
-namespace ulna::cli {
+namespace ulna {
 namespace {
 
 namespace fs = std::filesystem;
@@ -19,15 +22,15 @@ void check(const std::error_code& error) {
   if (error) fail("can't be written: {}", error.message());
 }
 
-// Returns once the file is on the disk, with whatever it held before. A pipe or device has no disk.
-void append(const fs::path& path, std::string_view contents) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "ab"), std::fclose);
-  check(file != nullptr);
-  check(std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size());
-  check(std::fflush(file.get()) == 0 && (fsync(fileno(file.get())) == 0 || errno == EINVAL));
-}
-
 }  // namespace
+
+void append_to_file(const fs::path& path, std::span<const std::string_view> pieces) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "abe"), std::fclose);
+  check(file != nullptr);
+  for (const std::string_view piece : pieces)
+    check(piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file.get()) == piece.size());
+  check(std::fflush(file.get()) == 0 && (fsync(fileno(file.get())) == 0 || errno == EINVAL));  // A pipe has no disk.
+}
 
 void write_whole(const fs::path& path, const std::function<void(const fs::path&)>& write) {
   std::error_code error;
@@ -35,13 +38,14 @@ void write_whole(const fs::path& path, const std::function<void(const fs::path&)
   check(error);
   const fs::file_status old = fs::status(target, error);
   require(!fs::exists(old) || fs::is_regular_file(old), "is not a regular file");
-  const fs::path temporary = target.parent_path() / format(".ulna-{}.part", gettid());
-  fs::remove(temporary, error);
+
+  // Several such files may be open in one folder, even by one thread.
+  const fs::path temporary = target.parent_path() / format(".ulna-{}-{}.part", getpid(), std::random_device()());
   try {
-    append(temporary, "");
+    append_to_file(temporary, {});
     if (fs::exists(old)) fs::permissions(temporary, old.permissions() | fs::perms::owner_write, error);
     write(temporary);
-    append(temporary, "");
+    append_to_file(temporary, {});
     fs::rename(temporary, target, error);
     check(error);
   } catch (...) {
@@ -52,8 +56,8 @@ void write_whole(const fs::path& path, const std::function<void(const fs::path&)
 
 void write_whole(const fs::path& path, std::string_view contents) {
   std::error_code error;
-  if (fs::is_character_file(path, error) || fs::is_fifo(path, error)) return append(path, contents);
-  write_whole(path, [&](const fs::path& temporary) { append(temporary, contents); });
+  if (fs::is_character_file(path, error) || fs::is_fifo(path, error)) return append_to_file(path, {&contents, 1});
+  write_whole(path, [&](const fs::path& temporary) { append_to_file(temporary, {&contents, 1}); });
 }
 
-}  // namespace ulna::cli
+}  // namespace ulna
