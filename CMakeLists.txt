@@ -27,6 +27,8 @@ endif()
 
 # Backends agree bit for bit only if the compiler fuses no multiply and add on its own.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+# libstdc++ 12 calls a deprecated function of its own in stable_sort.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
 add_subdirectory(src)
 include(cmake/Library.cmake)

@@ -1,5 +1,6 @@
 # The library. The command, the Python module, programs and plug-ins all link the one shared copy, so they share one
 # registry, one thread pool and one log.
+include(${CMAKE_CURRENT_LIST_DIR}/Exports.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/Install.cmake)
 
 add_library(ulna SHARED)
@@ -9,10 +10,12 @@ foreach(part core ops graph runtime api)
   target_sources(ulna PRIVATE $<TARGET_OBJECTS:ulna_${part}>)
 endforeach()
 target_link_libraries(ulna PRIVATE $<BUILD_INTERFACE:ulna_api>)
+set(exports ${PROJECT_BINARY_DIR}/exports.map)
+ulna_write_exports(${exports})
 # Calls within the library are bound when it is linked, and not each time it starts.
-target_link_options(ulna PRIVATE LINKER:-Bsymbolic-functions,-O1,--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_options(ulna PRIVATE LINKER:-Bsymbolic-functions,-O1,--version-script=${exports})
 set_target_properties(ulna PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-                                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+                                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} LINK_DEPENDS ${exports})
 
 # The same objects as one archive.
 add_library(ulna_static STATIC)

@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-# One program for each folder.
+# One program for each folder. It links the shared library only if it needs plug-ins, or nothing but the public API.
 function(ulna_tests folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_test ${sources})
@@ -17,13 +17,14 @@ ulna_tests(api ulna)
 add_subdirectory(plugins)
 
 add_library(test_support STATIC support/cases.cpp support/tensors.cpp)
-target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC ulna GTest::gtest)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
+                           PRIVATE $<TARGET_PROPERTY:ulna,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(test_support PUBLIC GTest::gtest)
 target_compile_options(test_support PRIVATE -O0)
-ulna_tests(ops test_support)
-ulna_tests(builder test_support)
-ulna_tests(graph test_support)
-ulna_tests(runtime test_support)
+ulna_tests(ops test_support ulna)
+ulna_tests(builder test_support ulna)
+ulna_tests(graph test_support ulna_api)
+ulna_tests(runtime test_support ulna_api)
 ulna_tests(optimize ulna_api)
 target_compile_definitions(optimize_test PRIVATE ULNA_SHARED="${PROJECT_SOURCE_DIR}/../shared")
 
