@@ -7,6 +7,7 @@
 #include "execute_network/formats.h"
 #include "feed.h"
 #include "many.h"
+#include "ulna/convert.h"
 #include "ulna/inspect.h"
 
 namespace ulna::cli {
@@ -100,7 +101,13 @@ class ExecuteNetwork : public Flags {
     info(format("The optimized network has been written to: {}", path.string()));
   }
 
-  void serialize(const Options&) const { throw UsageError("--serialize-to-armnn: ulna writes no .armnn files"); }
+  void serialize(const Options& options) const {
+    note("--serialize-to-armnn: ulna writes ONNX in place of .armnn");
+    fs::path path = temporary_folder("ArmNNSerializeNetwork") / fs::path(model_path).filename();
+    convert(model_path, path.replace_extension(".onnx"));
+    info(format("The pre-optimized network has been serialized to: {}", path.string()));
+    write_dot(path.replace_extension(".dot"), options);
+  }
 
   std::function<void(const Observation&)> layer_watcher() const {
     const fs::path folder = writes_layers ? temporary_folder("ArmNNIntermediateLayerOutputs") : "";

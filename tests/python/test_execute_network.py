@@ -148,6 +148,13 @@ def test_writes_dot_beside_the_model():
     assert Path("add.dot").read_text().startswith("digraph Optimized {")
 
 
+def test_serializes_as_onnx_and_does_not_run():
+    done = execute("-m add.onnx --serialize-to-armnn")
+    assert "ONNX in place of .armnn" in done.stderr and "Inference time" not in done.stdout
+    assert Path("ArmNNSerializeNetwork/add.dot").read_text().startswith("digraph")
+    assert printed("-m ArmNNSerializeNetwork/add.onnx -d a.txt,b.txt") == ["10.123457 1000002.000000 "]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
