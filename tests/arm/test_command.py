@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from answers import Answers
+from race import TOLERANCES
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 SHARED = ROOT.parent / "shared" / "models"
 MODELS = sorted(path for path in SHARED.rglob("*") if path.suffix in (".onnx", ".tflite"))
-CORES = {"cortex-a53": "neon", "cortex-a76": "dotprod", "max,sve=off": "i8mm"}
+CORES = {"cortex-a53": "neon", "cortex-a76": "dotprod", "max,sve=off": "bf16"}
 
 needs_models = pytest.mark.skipif(not MODELS, reason="../shared is not there")
 
@@ -32,12 +33,12 @@ def ulna(core, *arguments):
     return json.loads(start(core, "ulna", *arguments, "--json"))
 
 
-def check_answers(core, model, folder, *options):
+def check_answers(core, model, folder, *options, tolerance=0):
     answers = Answers.read(model.with_suffix(".npz"))
     np.savez(folder / "in.npz", *answers.inputs)
     ulna(core, "run", model, folder / "in.npz", "-o", folder / "out.npz", "--threads", "2", *options)
     with np.load(folder / "out.npz") as outputs:
-        assert answers.error(list(outputs.values())) <= answers.tolerance
+        assert answers.error(list(outputs.values())) <= max(answers.tolerance, tolerance)
 
 
 @pytest.mark.parametrize("core", CORES)
@@ -78,3 +79,11 @@ def test_mobilenets_convolve_on_acl(model, tmp_path):
     nodes = ulna("cortex-a76", "inspect", model, "--optimized", "--backends", "acl,cpu")["nodes"]
     assert {node["backend"] for node in nodes if node["operator"] == "Conv"} == {"acl"}
     check_answers("cortex-a76", model, tmp_path, "--backends", "acl,cpu")
+
+
+@needs_models
+def test_bf16_runs_on_its_tile_and_stays_near(tmp_path):
+    model, options = SHARED / "resnet8_cifar_f32.tflite", ["--precision", "bf16"]
+    nodes = ulna("max,sve=off", "inspect", model, "--optimized", *options)["nodes"]
+    assert "convolution bf16" in {node["kernel"] for node in nodes}
+    check_answers("max,sve=off", model, tmp_path, *options, tolerance=TOLERANCES["bf16"])

@@ -32,6 +32,7 @@ def innermost_loops(source):
         ("dot_tile.cpp", "sdot", "neoverse-n1", 2),
         ("dot_tile.cpp", "sdot", "neoverse-v2", 4),
         ("matrix_tile.cpp", "smmla", "neoverse-v2", 4),
+        ("matrix_tile.cpp", "bfmmla", "neoverse-v2", 4),
     ],
 )
 def test_the_full_tile_keeps_the_multipliers_busy(source, multiply, core, per_cycle):

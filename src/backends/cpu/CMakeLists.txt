@@ -28,7 +28,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   # Highway asks for `crypto`, but nothing here uses those instructions, so cores without them run it too.
   ulna_set(neon HWY_NEON "${routines}" -fno-schedule-insns -march=armv8-a+crypto)
   ulna_set(dotprod HWY_NEON "arm/dot_tile.cpp;arm/depthwise_row.cpp" -fno-schedule-insns -march=armv8.2-a+crypto+dotprod)
-  ulna_set(i8mm HWY_NEON arm/matrix_tile.cpp -fno-schedule-insns -march=armv8.2-a+crypto+i8mm)
+  ulna_set(i8mm HWY_NEON arm/matrix_tile.cpp -fno-schedule-insns -march=armv8.2-a+crypto+i8mm+bf16)
   target_sources(ulna_cpu PRIVATE arm/depthwise.cpp)
   return()
 endif()

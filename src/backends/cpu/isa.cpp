@@ -41,11 +41,16 @@ namespace {
 bool has_neon() { return true; }
 bool has_dotprod() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 bool has_i8mm() { return has_dotprod() && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0; }
+bool has_bf16() { return has_i8mm() && (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0; }
+
+// The costs follow from counts of instructions, not from timings.
+constexpr Recoding kOnBf16[] = {{"bf16", Precision::bf16, neon::kRecoders.to_bfloats, i8mm::kBfloatTile, 0.3, 8}};
 
 const Isa kSets[] = {
     {"neon", has_neon, ULNA_ROUTINES(neon)},
     {"dotprod", has_dotprod, ULNA_ROUTINES(neon), {}, &dotprod::kByteTile},
     {"i8mm", has_i8mm, ULNA_ROUTINES(neon), {}, &i8mm::kByteTile},
+    {"bf16", has_bf16, ULNA_ROUTINES(neon), kOnBf16, &i8mm::kByteTile},
 };
 
 }  // namespace

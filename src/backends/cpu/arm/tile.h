@@ -93,6 +93,29 @@ struct WholeStep : Instruction {
   }
 };
 
+template <int kRows, int kWidth>
+[[gnu::noinline]] void finish_apart(const RawIntegers (&stored)[kRows][kWidth], const TileArgs& args, int64_t row,
+                                    int64_t column) {
+  RawIntegers sums[kRows][kWidth];
+  ULNA_UNROLL for (int i = 0; i < kRows * kWidth; ++i) sums[i / kWidth][i % kWidth] = stored[i / kWidth][i % kWidth];
+  finish_tile(sums, args, row, column);
+}
+
+template <int kRows, int kWidth>
+ULNA_INLINE void finish(RawFloats (&sums)[kRows][kWidth], const TileArgs& args, int64_t row, int64_t column) {
+  finish_tile(sums, args, row, column);
+}
+
+// The rarer endings stand in a function of their own. Beside the multiplies, they make g++ 12 spill the sums.
+template <int kRows, int kWidth>
+ULNA_INLINE void finish(RawIntegers (&sums)[kRows][kWidth], const TileArgs& args, int64_t row, int64_t column) {
+  if (args.rescaling && args.zero_term_count == 0) [[likely]]
+    return rescale_tile(sums, args, row, column);
+  RawIntegers stored[kRows][kWidth];
+  ULNA_UNROLL for (int i = 0; i < kRows * kWidth; ++i) stored[i / kWidth][i % kWidth] = sums[i / kWidth][i % kWidth];
+  finish_apart(stored, args, row, column);
+}
+
 // All rows from `row` on, by one panel. What full tiles leave goes to smaller ones.
 template <class Dot, int kWidth, int kRows = Dot::rows(kWidth)>
 [[gnu::noinline]] void multiply_rows(const TileArgs& args, int64_t row, int64_t column) {
@@ -113,7 +136,7 @@ template <class Dot, int kWidth, int kRows = Dot::rows(kWidth)>
       ULNA_UNROLL for (int v = 0; v < kWidth; ++v) sums[r][v] = load_steps<Raw, 4>(bias + v * kLanes);
     }
     Dot::add(sums, rows, args, weights);
-    finish_tile(sums, args, row, column);
+    finish(sums, args, row, column);
   }
   constexpr int kFewer = kRows > 4 ? 4 : kRows / 2;
   if constexpr (kRows > 1)
