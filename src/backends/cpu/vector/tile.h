@@ -179,6 +179,7 @@ ULNA_INLINE void multiply_tile(const TileArgs& args, int64_t row, int64_t column
       if constexpr (kPanels == 1) __builtin_prefetch(ahead.next += ahead.pace, 0, 2);
       ULNA_UNROLL for (int r = 0; r < kRows; ++r) {
         Raw a[kSteps];
+        if constexpr (kSteps > 1) keep_opaque(rows[r]);
         ULNA_UNROLL for (int s = 0; s < kSteps; ++s) {
           Element bits;
           __builtin_memcpy(&bits, step + rows[r] + 4 * s, sizeof bits);
