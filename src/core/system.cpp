@@ -22,8 +22,6 @@
 namespace ulna {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
-
 std::atomic<std::pmr::memory_resource*> callers_allocator = nullptr;
 
 std::mutex mappings_mutex;

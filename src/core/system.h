@@ -14,6 +14,8 @@ namespace ulna {
 
 // Allocations start on such a boundary, and have so many readable bytes past their end.
 inline constexpr size_t kAlignment = 64;
+// Larger allocations lie on pages of this size, as far as they fill them.
+inline constexpr size_t kHugePage = size_t{2} << 20;
 
 // Uninitialized memory. Throws an Error if there is not enough.
 std::shared_ptr<std::byte> allocate(size_t size);

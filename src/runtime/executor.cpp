@@ -7,7 +7,7 @@ namespace ulna {
 namespace {
 
 constexpr size_t kPlansPerStage = 8;
-constexpr size_t kNegligibleSize = size_t{1} << 20;
+constexpr size_t kNegligibleSize = kHugePage;
 constexpr int kUsesBeforeShrinking = 16;
 
 using Clock = std::chrono::steady_clock;
@@ -60,7 +60,9 @@ std::byte* Buffer::reserve(size_t size) {
   oversized_count_ = capacity_ > kNegligibleSize && capacity_ / 4 > size ? oversized_count_ + 1 : 0;
   if (memory_ && size <= capacity_ && oversized_count_ < kUsesBeforeShrinking) return memory_.get();
   // Shapes that have grown once tend to grow again, as in decoding.
-  const size_t capacity = memory_ && size > capacity_ ? size + size / 4 : size;
+  size_t capacity = memory_ && size > capacity_ ? size + size / 4 : size;
+  // One huge page is ready sooner than a quarter as much in small ones.
+  if (capacity % kHugePage > kHugePage / 4) capacity += kHugePage - capacity % kHugePage;
   *this = {};
   memory_ = allocate(capacity);
   capacity_ = capacity;

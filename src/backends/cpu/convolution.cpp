@@ -47,20 +47,43 @@ class Convolver {
   Launch launch() && {
     const size_t shared = stages_input_ ? staged_bytes() + kOverreach : 0;
     const size_t own = scratch_.size();
-    const int64_t products = rows_ * channels_ * weights_.layout().taps * weights_.layout().depth;
+    const int64_t products = this->products();
     return {std::move(*this), shared, own, products};
+  }
+
+  LineLaunch in_lines(int64_t most_lines) && {
+    const int64_t staged_lines = (most_lines - 1) * axes_[1].stride + axes_[1].extent();
+    const size_t shared = stages_input_ ? staged_lines * staged_line_bytes() + kOverreach : 0;
+    const size_t own = scratch_.size();
+    const int64_t products = this->products();
+    return {
+        [self = std::move(*this)](const Call& call, int64_t first, int64_t last) { self.run_lines(call, first, last); },
+        shared, own, products};
   }
 
   void operator()(const Call& call) const {
     if (stages_input_) lines_.run(call, [&](int64_t first, int64_t last, int) { stage_lines(call, first, last); });
     const int64_t column_chunks = column_split_.chunks();
     call.workers.for_each(row_split_.chunks() * column_chunks, [&](int64_t chunk, int worker) {
-      run_chunk(call, chunk / column_chunks, chunk % column_chunks, call.worker_scratch(worker));
+      const int64_t rows = chunk / column_chunks;
+      run_chunk(call, row_split_.start(rows), row_split_.start(rows + 1), chunk % column_chunks,
+                call.worker_scratch(worker));
     });
   }
 
  private:
   int64_t staged_bytes() const { return times(count_of(inputs_), pixel_size_ * weights_.operand_size()); }
+  int64_t staged_line_bytes() const { return inputs_[3] * pixel_size_ * weights_.operand_size(); }
+  int64_t products() const { return rows_ * channels_ * weights_.layout().taps * weights_.layout().depth; }
+
+  void run_lines(Call call, int64_t first, int64_t last) const {
+    if (stages_input_) {
+      const int64_t top = first / outputs_[2] * inputs_[2] + first % outputs_[2] * axes_[1].stride;
+      call.shared_scratch -= top * staged_line_bytes();
+      stage_lines(call, top, top + (last - first - 1) * axes_[1].stride + axes_[1].extent());
+    }
+    run_chunk(call, first * outputs_[3], last * outputs_[3], 0, call.worker_scratch(0));
+  }
 
   void lay_out_input(int threads) {
     inputs_[0] = outputs_[0];
@@ -113,10 +136,11 @@ class Convolver {
                                                                                  : std::min<int64_t>(4, panels.count());
     const int64_t widest =
         std::min(panels.columns(), (panels_per_block_ + 1) * panels.tile().panel_vectors * panels.tile().lanes);
-    const int64_t fitting =
-        weights_stay ? kFirstLevelShare / (row_bytes + (weights_.is_float() ? 0 : widest * 4))
-                     : kSecondLevelShare / (weights_.is_recoded() ? row_bytes : pixel_size_ * weights_.operand_size());
-    const int64_t least = weights_stay ? 12 : 60;
+    const int64_t fitting = weights_stay
+                                ? kFirstLevelShare / (row_bytes + (weights_.is_float() ? 0 : widest * 4))
+                                : weights_.isa().cache_bytes() * 2 / 5 /
+                                      (weights_.is_recoded() ? row_bytes : pixel_size_ * weights_.operand_size());
+    const int64_t least = weights_stay && weights_.isa().columns.lanes < 16 ? 12 : 60;
     const int64_t most = std::max(std::clamp(fitting, least, kMostRows) / tile_rows, int64_t{1}) * tile_rows;
     rows_per_block_ =
         std::min(round_up(ceil_div(row_split_.largest(), ceil_div(row_split_.largest(), most)), tile_rows), kMostRows);
@@ -184,7 +208,7 @@ class Convolver {
     block.a = to;
   }
 
-  void run_chunk(const Call& call, int64_t row_chunk, int64_t column_chunk, std::byte* scratch) const {
+  void run_chunk(const Call& call, int64_t row, int64_t end, int64_t column_chunk, std::byte* scratch) const {
     const Panels& panels = weights_.panels();
     const int64_t first = column_split_.start(column_chunk);
     const int64_t last = column_split_.start(column_chunk + 1);
@@ -198,8 +222,7 @@ class Convolver {
     int64_t offsets[kMostRows];
     int32_t zeros[kMostRows];
 
-    for (int64_t row = row_split_.start(row_chunk), end = row_split_.start(row_chunk + 1); row < end;
-         row += rows_per_block_) {
+    for (; row < end; row += rows_per_block_) {
       Weights::Block block = {stages_input_ ? call.shared_scratch : call.in[0].bytes(),
                               offsets,
                               std::min(rows_per_block_, end - row),
@@ -251,9 +274,8 @@ class Convolver {
 };
 
 // The weights are packed at load, so sizes that are still open count as a typical one.
-const Recoding* recoding_for(const Request& request, const WeightLayout& layout, ops::WindowAxes axes) {
+Weights::Form choose_form(const Request& request, const WeightLayout& layout, ops::WindowAxes axes) {
   constexpr int64_t kTypicalSize = 64;
-  if (!is_float_product(request.node) || layout.groups > 1) return nullptr;
   for (ops::WindowAxis& axis : axes)
     if (!is_known(axis.input) || !is_known(axis.output)) axis.input = axis.output = kTypicalSize;
   const Shape& result = request.node.output()->shape();
@@ -262,9 +284,24 @@ const Recoding* recoding_for(const Request& request, const WeightLayout& layout,
     rows *= static_cast<double>(is_known(result[axis])           ? result[axis]
                                 : axis == 0 && result.rank() > 2 ? 1
                                                                  : kTypicalSize);
-  const Tile& tile = Weights::choose_tile(request.isa, DType::f32, layout);
-  const double share = std::min({1.0, winograd_share(tile, layout, axes), winograd_lines_share(tile, layout, axes)});
-  return choose_recoding(request.isa, request.precision, rows, layout.taps * layout.depth, layout.columns, share);
+
+  const DType input = request.node.inputs[kX]->type.dtype;
+  const Tile* tile = &Weights::choose_tile(request.isa, input, layout);
+  double share = tile->operands == Operands::floats
+                     ? std::min({1.0, winograd_share(*tile, layout, axes), winograd_lines_share(*tile, layout, axes)})
+                     : 1;
+  // Its loads are the limit where a tile is one vector wide, so the tile of half vectors gains even on a full one.
+  const int64_t halves = ceil_div(2 * layout.columns, tile->lanes);
+  const double halved_share =
+      halves == 2 ? 0.8 : static_cast<double>(halves) / static_cast<double>(round_up(halves, 2));
+  const int64_t step_pair = tile->operands == Operands::floats ? 2 : 8;
+  if (tile->halved && halves <= tile->halved->panel_vectors && layout.depth % step_pair == 0 && halved_share < share) {
+    tile = tile->halved;
+    share = halved_share;
+  }
+  if (!is_float_product(request.node) || layout.groups > 1) return {*tile};
+  return {*tile,
+          choose_recoding(request.isa, request.precision, rows, layout.taps * layout.depth, layout.columns, share)};
 }
 
 // `axes_of` gives the window for an input's shape.
@@ -275,10 +312,14 @@ std::optional<Step> product_step(const Request& request, std::string_view name, 
   step.inputs = {request.node.inputs[kX], request.node.input(kXZero)};
   const Epilogue epilogue(request, Weights::abilities(request.node), step);
   const Shape& x = request.node.inputs[kX]->shape();
+  const ops::WindowAxes known = x.is_ranked() ? axes_of(x) : ops::WindowAxes();
   const std::shared_ptr<const Weights> weights =
-      Weights::pack(request.isa, request.node, layout, epilogue,
-                    recoding_for(request, layout, x.is_ranked() ? axes_of(x) : ops::WindowAxes()));
+      Weights::pack(request, layout, epilogue, choose_form(request, layout, known));
   if (!weights) return std::nullopt;
+  if (request.node.op.is<ops::Conv>() && x.is_static() && !choose_winograd(*weights, known))
+    request.line_kernel = [=](Inputs in, const Tensor& out, int64_t most_lines) {
+      return Convolver(*weights, epilogue, known, in, out, 1).in_lines(most_lines);
+    };
   step.kernel = {format("{} {}", name, weights->type_name()),
                  [=, &isa = request.isa](Inputs in, Outputs out, int threads) {
                    const ops::WindowAxes axes = axes_of(in[0].shape());

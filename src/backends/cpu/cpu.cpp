@@ -66,34 +66,48 @@ constexpr std::string_view kArithmetic[] = {"Attention",      "Binary", "Conv", 
                                             "LocalNormalize", "Lstm",   "MatMul", "Normalize",     "Pool",
                                             "Reduce",         "Resize", "Rnn",    "Softmax",       "Unary"};
 
+// Null unless the node is a product with constant weights.
+Value* weights_of(const Node& node) {
+  const bool is_product = node.op.name() == "Conv" || node.op.name() == "MatMul";
+  return is_product && node.inputs[1]->is_constant() ? node.inputs[1] : nullptr;
+}
+
+size_t weight_bytes(Nodes region) {
+  size_t bytes = 0;
+  for (const Node* node : region) bytes += weights_of(*node) ? weights_of(*node)->type.byte_size() : 0;
+  return bytes;
+}
+
 void release_packed_weights(const Step& step) {
-  const Node& head = *step.nodes[0];
-  Value* weights = head.input(1);
-  const bool is_product = head.op.name() == "Conv" || head.op.name() == "MatMul";
-  if (is_product && weights->is_constant() && weights->only_user() && std::ranges::count(step.inputs, weights) == 0)
-    release_elements(*weights);
+  Value* weights = weights_of(*step.nodes[0]);
+  if (weights && weights->only_user() && std::ranges::count(step.inputs, weights) == 0) release_elements(*weights);
 }
 
 class Fuser {
  public:
-  Fuser(const Isa& isa, Precision precision, Nodes region) : isa_(isa), precision_(precision), fusion_(region) {}
+  Fuser(const Isa& isa, Precision precision, Nodes region)
+      : isa_(isa), precision_(precision), memory_(weight_bytes(region)), fusion_(region) {}
 
   std::vector<Step> steps() {
-    return fusion_.steps([&](const Node& node) { return build(node); });
+    return join_into_bands(fusion_.steps([&](const Node& node) { return build(node); }), line_kernels_,
+                           isa_.cache_bytes());
   }
 
  private:
-  Step build(const Node& node) const {
+  Step build(const Node& node) {
     Step plain = reference_step(node);
     if (!plain.kernel.prepare) return plain;
     for (const Builder& builder : kBuilders) {
       if (!builder.op.empty() && builder.op != node.op.name()) continue;
       const std::vector<const Node*> epilogue = followers(node, builder.fuses);
-      const Request request = {isa_, precision_, node, epilogue};
+      const Request request = {isa_, precision_, memory_, node, epilogue};
       std::optional<Step> step = builder.build(request);
       if (!step) continue;
       if (builder.fuses == Fuses::epilogue) allow_broadcasts(request, *step);
       release_packed_weights(*step);
+      const Shape& shape = step->outputs[0]->shape();
+      if (request.line_kernel && shape.is_static() && shape.rank() == 4 && node.inputs[0]->shape().is_static())
+        line_kernels_[&node] = request.line_kernel;
       return *std::move(step);
     }
     return plain;
@@ -111,7 +125,9 @@ class Fuser {
 
   const Isa& isa_;
   Precision precision_;
+  WeightMemory memory_;
   Fusion fusion_;
+  std::map<const Node*, LineKernel> line_kernels_;
 };
 
 class CpuBackend : public ReferenceBackend {

@@ -36,32 +36,34 @@ std::optional<Step> depthwise(const Request& request) {
   const int32_t flip = is_signed ? 0x80 : 0;
   const int32_t zero = node.inputs[kX]->type.zero() + flip;
 
-  const auto prepare = [=, &isa = request.isa](Inputs in, Outputs out, int threads) {
-    const WindowRows rows(conv.axes(in[0].shape(), shape), in[0], out[0],
+  const auto prepare = [=, &isa = narrowed(request.isa, shape[0])](Inputs in, const Tensor& out, int threads) {
+    const WindowRows rows(conv.axes(in[0].shape(), shape), in[0], out,
                           0.2 + static_cast<double>(taps) / 14 + epilogue.cycles(), threads);
-    const auto run = [=, &isa, &filters = *filters, &epilogue, spreads = epilogue.prepare(in, out[0].shape()),
-                      size = size_of(out[0].dtype())](const Call& call) {
-      rows.run(call, [&](const WindowRows::Piece& piece, int worker) {
-        const float* lines[WindowRows::kMostLines];
-        for (int64_t i = 0; i < piece.row.line_count; ++i)
-          lines[i] = filters.weights.from(piece.kernel_rows[i] * piece.row.kernel * piece.row.channels);
-        DepthwiseRow row = {piece.row, lines, filters.bias.from(), epilogue.low(), epilogue.high(), flip, zero};
-        std::byte* to = call.out[0].bytes() + piece.offset * size;
-        row.out = filters.rescaler ? call.worker_scratch(worker) : to;
-        if (filters.rescaler) {
-          (is_words ? isa.windows.depthwise_words : isa.windows.depthwise_bytes)(row);
-          const Rescale rescale = is_words ? isa.conversions.rescale_integers : isa.conversions.rescale_floats;
-          rescale(filters.rescaler->how(), row.out, 0, piece.count, to);
-        } else {
-          isa.windows.depthwise_floats(row);
-        }
-        epilogue.run(spreads, call, piece.offset, piece.count);
-      });
+    const auto run = [=, &isa, &filters = *filters, &epilogue, spreads = epilogue.prepare(in, out.shape()),
+                      size = size_of(out.dtype())](const Call& call, const WindowRows::Piece& piece, int worker) {
+      const float* lines[WindowRows::kMostLines];
+      for (int64_t i = 0; i < piece.row.line_count; ++i)
+        lines[i] = filters.weights.from(piece.kernel_rows[i] * piece.row.kernel * piece.row.channels);
+      DepthwiseRow row = {piece.row, lines, filters.bias.from(), epilogue.low(), epilogue.high(), flip, zero};
+      std::byte* to = call.out[0].bytes() + piece.offset * size;
+      row.out = filters.rescaler ? call.worker_scratch(worker) : to;
+      if (filters.rescaler) {
+        (is_words ? isa.windows.depthwise_words : isa.windows.depthwise_bytes)(row);
+        const Rescale rescale = is_words ? isa.conversions.rescale_integers : isa.conversions.rescale_floats;
+        rescale(filters.rescaler->how(), row.out, 0, piece.count, to);
+      } else {
+        isa.windows.depthwise_floats(row);
+      }
+      epilogue.run(spreads, call, piece.offset, piece.count);
     };
-    return Launch{run, 0, filters->rescaler ? (rows.largest_piece() + kPadding) * sizeof(float) : 0,
-                  out[0].count() * taps};
+    return PieceLaunch{rows, run, filters->rescaler ? (rows.largest_piece() + kPadding) * sizeof(float) : 0,
+                       out.count() * taps};
   };
-  step.kernel = {is_words ? "depthwise int16" : filters->rescaler ? "depthwise int8" : "depthwise f32", prepare};
+  step.kernel = piece_kernel(request,
+                             is_words            ? "depthwise int16"
+                             : filters->rescaler ? "depthwise int8"
+                                                 : "depthwise f32",
+                             prepare);
   return step;
 }
 

@@ -147,6 +147,12 @@ constexpr Isa kSets[] = {
 
 std::span<const Isa> instruction_sets() { return kSets; }
 
+const Isa& narrowed(const Isa& isa, int64_t floats) {
+  const Isa* best = &isa;
+  while (best != kSets && best->columns.lanes > floats) --best;
+  return best->columns.lanes < isa.columns.lanes ? *best : isa;
+}
+
 const Isa* choose_isa(std::string_view cap) {
   const Isa* best = nullptr;
   std::string names;

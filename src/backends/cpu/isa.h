@@ -39,12 +39,17 @@ struct Isa {
   // A tile for the same bytes that is faster on long sums, or null.
   const Tile* matrix_tile = nullptr;
 
+  // Of the second level, as the CPUs with such vectors have it at least.
+  int64_t cache_bytes() const { return columns.lanes == 16 ? 1 << 20 : 512 << 10; }
   // It emulates another set's instructions so that tests can run anywhere, and is used only when named.
   bool is_model() const { return name.ends_with("_model"); }
 };
 
 // From the slowest up.
 std::span<const Isa> instruction_sets();
+
+// The set itself, or a lesser one whose vectors so few floats fill.
+const Isa& narrowed(const Isa& isa, int64_t floats);
 
 // The best that this CPU has, up to `cap` if that is not empty. Null if it has none.
 const Isa* choose_isa(std::string_view cap);

@@ -4,8 +4,9 @@
 #include <optional>
 #include <span>
 
+#include "backends/cpu/bands.h"
 #include "backends/cpu/isa.h"
-#include "ulna/backend/backend.h"
+#include "backends/cpu/weight_memory.h"
 
 namespace ulna::cpu {
 
@@ -14,11 +15,14 @@ using Nodes = std::span<const Node* const>;
 struct Request {
   const Isa& isa;
   Precision precision;
+  WeightMemory& memory;
   const Node& node;
   // Elementwise nodes to run on the result, in place. Empty unless the kernel's row in the table asks for them.
   Nodes epilogue;
   // An Epilogue notes here which of the step's inputs are its own: [first, last).
   mutable std::pair<size_t, size_t> epilogue_slots = {};
+  // A convolution that can run in bands leaves this here.
+  mutable LineKernel line_kernel = {};
 
   // A step for all these nodes, with no inputs or kernel yet.
   Step step() const;

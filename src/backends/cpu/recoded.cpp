@@ -106,35 +106,34 @@ int64_t Recoded::steps(const Recoding& recoding, int64_t depth) {
 Recoded::Recoded(const Recoding& recoding, int64_t depth)
     : recoding_(&recoding), steps_(steps(recoding, depth)), row_bytes_(round_up((steps_ + kPadding) * 4, 64) | 64) {}
 
-std::optional<Recoded> Recoded::pack(const Isa& isa, const Recoding& recoding, const Tensor& weights,
-                                     bool is_transposed, const Panels& panels, std::byte* packed) {
-  const int64_t depth = weights.count() / panels.columns();
-  Recoded result(recoding, depth);
-  Padded<float> weight_factors;
-  if (recoding.recoder.scales) {
-    std::vector<float> factors = input_factors(isa, weights, is_transposed, panels);
-    result.input_factors_ = Padded(factors);
-    for (float& factor : factors) factor = 1 / factor;
-    if (!is_dense(weights, is_transposed, factors)) return std::nullopt;
-    weight_factors = Padded(factors);
-  }
+std::optional<Recoded> Recoded::of(const Isa& isa, const Recoding& recoding, const Tensor& weights, int64_t columns,
+                                   bool is_transposed) {
+  Recoded result(recoding, weights.count() / columns);
+  if (!recoding.recoder.scales) return result;
+  std::vector<float> factors = input_factors(isa, weights, is_transposed, Panels(isa, recoding.tile, columns, 0));
+  result.input_factors_ = Padded(factors);
+  for (float& factor : factors) factor = 1 / factor;
+  result.weight_factors_ = Padded(factors);
+  return is_dense(weights, is_transposed, factors) ? std::optional(result) : std::nullopt;
+}
 
+bool Recoded::pack(const Isa& isa, const Tensor& weights, bool is_transposed, const Panels& panels, std::byte* packed) {
+  const int64_t depth = weights.count() / panels.columns();
   std::vector<int64_t> offsets(std::max(panels.width(0), panels.width(panels.count() - 1)));
   for (int64_t i = 0; i < std::ssize(offsets); ++i) offsets[i] = i * depth * 4;
-  const std::shared_ptr<std::byte> rows = allocate(offsets.size() * result.row_bytes_);
+  const std::shared_ptr<std::byte> rows = allocate(offsets.size() * row_bytes_);
   std::vector<float> scales(panels.columns());
   std::vector<float> pair_sums(panels.columns());
   for_panels(isa, weights, is_transposed, panels, [&](int64_t panel, const float* columns) {
-    recoding.recoder.recode({reinterpret_cast<const std::byte*>(columns), offsets.data(), panels.width(panel),
-                             &kNoOffset, 1, depth, weight_factors.from(), rows.get(), result.row_bytes_,
-                             &scales[panels.start(panel)], &pair_sums[panels.start(panel)]});
-    panels.pack_panel(panel, rows.get(), result.row_bytes_ / 4, 1, packed);
+    recoding_->recoder.recode({reinterpret_cast<const std::byte*>(columns), offsets.data(), panels.width(panel),
+                               &kNoOffset, 1, depth, weight_factors_.from(), rows.get(), row_bytes_,
+                               &scales[panels.start(panel)], &pair_sums[panels.start(panel)]});
+    panels.pack_panel(panel, rows.get(), row_bytes_ / 4, 1, packed);
   });
   const auto is_finite = [](float x) { return std::isfinite(x); };
-  if (!std::ranges::all_of(scales, is_finite) || !std::ranges::all_of(pair_sums, is_finite)) return std::nullopt;
-  result.scales_ = Padded(scales);
-  result.pair_sums_ = Padded(pair_sums);
-  return result;
+  scales_ = Padded(scales);
+  pair_sums_ = Padded(pair_sums);
+  return std::ranges::all_of(scales, is_finite) && std::ranges::all_of(pair_sums, is_finite);
 }
 
 void Recoded::recode_rows(const TileArgs& args, int64_t depth, std::byte* scratch) const {

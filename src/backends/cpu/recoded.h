@@ -17,8 +17,10 @@ class Recoded {
  public:
   static int64_t steps(const Recoding& recoding, int64_t depth);
   // The weights are [columns][depth], or transposed. Nothing where the results would be less accurate than promised.
-  static std::optional<Recoded> pack(const Isa& isa, const Recoding& recoding, const Tensor& weights,
-                                     bool is_transposed, const Panels& panels, std::byte* packed);
+  static std::optional<Recoded> of(const Isa& isa, const Recoding& recoding, const Tensor& weights, int64_t columns,
+                                   bool is_transposed);
+  // False if they turn out not to be finite.
+  bool pack(const Isa& isa, const Tensor& weights, bool is_transposed, const Panels& panels, std::byte* packed);
 
   std::string_view name() const { return recoding_->name; }
   int64_t scratch_size(int64_t rows) const { return rows * (row_bytes_ + 16); }
@@ -32,7 +34,7 @@ class Recoded {
 
   const Recoding* recoding_;
   int64_t steps_, row_bytes_;
-  Padded<float> input_factors_, scales_, pair_sums_;
+  Padded<float> input_factors_, weight_factors_, scales_, pair_sums_;
 };
 
 }  // namespace ulna::cpu

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "core/system.h"
-#include "graph/strided_copy.h"
 
 namespace ulna::cpu {
 namespace {
@@ -110,11 +109,17 @@ const Tile& Weights::choose_tile(const Isa& isa, DType input, const WeightLayout
   return isa.byte_tile && is_byte(input) ? *isa.byte_tile : isa.word_tile ? *isa.word_tile : tiles.words;
 }
 
-std::shared_ptr<const Weights> Weights::pack(const Isa& isa, const Node& node, const WeightLayout& layout,
-                                             const Epilogue& epilogue, const Recoding* recoding) {
+std::shared_ptr<const Weights> Weights::pack(const Request& request, const WeightLayout& layout,
+                                             const Epilogue& epilogue, const Form& form) {
+  const Node& node = request.node;
   if (is_float_product(node)) {
-    const auto weights = std::make_shared<Weights>(isa, node, layout, epilogue, recoding);
-    return weights->pack_floats(node, recoding) ? weights : pack(isa, node, layout, epilogue, nullptr);
+    const Tensor floats = node.inputs[kWeights]->known.dequantized();
+    std::optional<Recoded> recoded;
+    if (form.recoding)
+      recoded = Recoded::of(request.isa, *form.recoding, floats, layout.columns, layout.is_depth_major);
+    const auto weights = std::make_shared<Weights>(request, layout, epilogue, recoded ? form : Form{form.tile});
+    return weights->pack_floats(node, floats, std::move(recoded)) ? weights
+                                                                  : pack(request, layout, epilogue, {form.tile});
   }
   const Type& x = node.inputs[kX]->type;
   const Type& w = node.inputs[kWeights]->type;
@@ -124,32 +129,29 @@ std::shared_ptr<const Weights> Weights::pack(const Isa& isa, const Node& node, c
   const bool is_exact = x.is_quantized() ? ops::sums_exactly(x, w, layout.channel_axis, node.output()->type)
                                          : is_byte(x.dtype) && fits(kXZero, x.dtype) && fits(kWeightZero, w.dtype);
   if (!is_exact || !is_byte(w.dtype) || !(is_byte(x.dtype) || (x.dtype == DType::i16 && x.zero() == 0))) return nullptr;
-  const auto weights = std::make_shared<Weights>(isa, node, layout, epilogue, nullptr);
+  const auto weights = std::make_shared<Weights>(request, layout, epilogue, form);
   return weights->pack_integers(node, epilogue) ? weights : nullptr;
 }
 
-Weights::Weights(const Isa& isa, const Node& node, const WeightLayout& layout, const Epilogue& epilogue,
-                 const Recoding* recoding)
-    : isa_(isa),
+Weights::Weights(const Request& request, const WeightLayout& layout, const Epilogue& epilogue, const Form& form)
+    : isa_(request.isa),
       layout_(layout),
-      steps_per_tap_(steps_for(choose_tile(isa, node.inputs[kX]->type.dtype, layout), layout.depth)),
-      panels_(isa, recoding ? recoding->tile : choose_tile(isa, node.inputs[kX]->type.dtype, layout), layout.columns,
-              recoding ? Recoded::steps(*recoding, layout.taps * layout.depth) : layout.taps * steps_per_tap_),
-      input_dtype_(node.inputs[kX]->type.dtype),
+      steps_per_tap_(steps_for(form.tile, layout.depth)),
+      panels_(
+          isa_, form.recoding ? form.recoding->tile : form.tile, layout.columns,
+          form.recoding ? Recoded::steps(*form.recoding, layout.taps * layout.depth) : layout.taps * steps_per_tap_),
+      input_dtype_(request.node.inputs[kX]->type.dtype),
       input_size_(static_cast<int64_t>(size_of(input_dtype_))),
-      output_size_(static_cast<int64_t>(size_of(node.output()->type.dtype))),
-      input_zero_(node.inputs[kX]->type.zero()),
-      packed_(allocate(times(layout.groups, panels_.byte_size()) + kWeightOverreach)),
+      output_size_(static_cast<int64_t>(size_of(request.node.output()->type.dtype))),
+      input_zero_(request.node.inputs[kX]->type.zero()),
+      packed_(request.memory.take(times(layout.groups, panels_.byte_size()) + kWeightOverreach)),
       low_(epilogue.low()),
       high_(epilogue.high()) {}
 
-bool Weights::pack_floats(const Node& node, const Recoding* recoding) {
-  const Tensor weights = node.inputs[kWeights]->known.dequantized();
+bool Weights::pack_floats(const Node& node, const Tensor& weights, std::optional<Recoded> recoded) {
   float_bias_ = float_bias(node, layout_.groups * layout_.columns);
-  if (recoding) {
-    recoded_ = Recoded::pack(isa_, *recoding, weights, layout_.is_depth_major, panels_, packed_.get());
-    return recoded_.has_value();
-  }
+  recoded_ = std::move(recoded);
+  if (recoded_) return recoded_->pack(isa_, weights, layout_.is_depth_major, panels_, packed_.get());
   const int64_t steps = panels_.steps();
   for (int64_t group = 0; group < layout_.groups; ++group)
     panels_.pack(weights.bytes() + group * layout_.columns * steps * 4, layout_.is_depth_major ? 1 : steps,
@@ -168,52 +170,48 @@ bool Weights::pack_integers(const Node& node, const Epilogue& epilogue) {
   const int64_t tap_bytes = steps_per_tap_ * 4;
   const double largest_input = input_dtype_ == DType::i16 ? 32768 : 255;
 
-  const int64_t widest = int64_t{panels_.tile().widest_panel_vectors} * panels_.tile().lanes;
+  // Else the columns are made into whole steps first.
+  const bool is_as_stored = as_bytes && byte_shift == 0 && depth == tap_bytes;
+  const int64_t widest = std::max(panels_.width(0), panels_.width(panels_.count() - 1));
   std::vector<std::byte> gathered(is_depth_major ? widest * length : 0);
-  std::vector<std::byte> operands(widest * taps * tap_bytes);
-  std::vector<int16_t> centred(length);
-  std::vector<int32_t> biases, minus_sums, minus_zeros;
+  std::vector<std::byte> operands(is_as_stored ? 0 : widest * taps * tap_bytes);
+  std::vector<int32_t> biases(groups * columns), minus_sums(biases.size()), minus_zeros(biases.size());
   double largest_sum = 0;
   for (int64_t channel = 0, index = 0; index < groups * panels_.count(); ++index) {
     const int64_t panel = index % panels_.count();
     const int64_t width = panels_.width(panel);
     if (is_depth_major)
-      copy_strided(std::array<Copy::Axis, 2>{{{depth, columns, 1}, {width, 1, depth}}}, 1, weights.bytes() + channel,
-                   gathered.data());
+      isa_.columns.transpose_bytes(reinterpret_cast<const uint8_t*>(weights.bytes()) + channel, columns,
+                                   reinterpret_cast<uint8_t*>(gathered.data()), depth, depth, width);
+    const std::byte* stored = is_depth_major ? gathered.data() : weights.bytes() + channel * length;
     for (int64_t column = 0; column < width; ++column, ++channel) {
-      const std::byte* stored = is_depth_major ? &gathered[column * length] : weights.bytes() + channel * length;
-      isa_.conversions.to_words(stored, weights.dtype(), centred.data(), length, how.weight_zeros[channel]);
-      int32_t sum = 0;
-      int32_t magnitude = 0;
-      for (const int16_t weight : centred) {
-        sum += weight;
-        magnitude += std::max<int16_t>(weight, static_cast<int16_t>(-weight));
-      }
+      const int32_t zero = how.weight_zeros[channel];
+      const auto [sum, magnitude] = isa_.conversions.sum_bytes(stored + column * length, weights.dtype(), length, zero);
       largest_sum =
           std::max(largest_sum, largest_input * magnitude + std::abs(static_cast<double>(how.biases[channel])));
       largest_product_ = std::max(largest_product_, largest_input * magnitude);
-      for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t tap = 0; tap < taps && !is_as_stored; ++tap) {
+        const std::byte* from = stored + column * length + tap * depth;
         std::byte* to = &operands[(column * taps + tap) * tap_bytes];
         if (as_bytes)
-          isa_.conversions.flip_bytes(stored + tap * depth, to, depth, byte_shift);
+          isa_.conversions.flip_bytes(from, to, depth, byte_shift);
         else
-          std::memcpy(to, &centred[tap * depth], depth * 2);
+          isa_.conversions.to_words(from, weights.dtype(), reinterpret_cast<int16_t*>(to), depth, zero);
       }
       auto bias = static_cast<uint32_t>(how.biases[channel]);
       if (as_bytes && !node.input(kXZero)) bias -= static_cast<uint32_t>(operand_zero(input_zero_)) * sum;
-      biases.push_back(static_cast<int32_t>(bias));
-      if (!as_bytes) continue;
-      minus_sums.push_back(-sum);
-      minus_zeros.push_back(byte_shift - how.weight_zeros[channel]);
+      biases[channel] = static_cast<int32_t>(bias);
+      minus_sums[channel] = -sum;
+      minus_zeros[channel] = as_bytes ? byte_shift - zero : 0;
     }
-    panels_.pack_panel(panel, operands.data(), panels_.steps(), 1,
+    panels_.pack_panel(panel, is_as_stored ? stored : operands.data(), panels_.steps(), 1,
                        packed_.get() + index / panels_.count() * panels_.byte_size());
   }
 
   if (std::ranges::any_of(minus_zeros, [](int32_t zero) { return zero != 0; })) pack_ones();
   bias_ = Padded(biases);
-  minus_weight_sums_ = Padded(minus_sums);
-  minus_weight_zeros_ = Padded(minus_zeros);
+  if (node.input(kXZero)) minus_weight_sums_ = Padded(minus_sums);
+  if (ones_) minus_weight_zeros_ = Padded(minus_zeros);
   if (epilogue.has_scales()) {
     std::vector<float> late = epilogue.late_bias() ? epilogue.late_bias()->known.read<float>() : std::vector{-0.0F};
     late.resize(groups * columns, late[0]);
@@ -321,7 +319,7 @@ void Weights::multiply_integers(const Block& block, int64_t channel, TileArgs& a
                                : std::copy_n(given + channel, args.columns, scales);
     args.scales = {numbers.ones, scales};
     args.late_bias = float_bias_.from(channel);
-  } else if (rescaler_ && rescaler_->fuses(args.columns, panels_.tile().lanes)) {
+  } else if (rescaler_ && rescaler_->fuses(args.columns, isa_.columns.lanes)) {
     args.rescaling = &rescaler_->how();
     args.channel = channel;
   } else if (rescaler_) {

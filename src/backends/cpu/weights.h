@@ -54,14 +54,19 @@ class Weights {
   };
 
   static Epilogue::Abilities abilities(const Node& node);
-  // Null if no tile gives the reference's results for these types and numbers. Floats try the recoding, if any.
-  static std::shared_ptr<const Weights> pack(const Isa& isa, const Node& node, const WeightLayout& layout,
-                                             const Epilogue& epilogue, const Recoding* recoding);
   static const Tile& choose_tile(const Isa& isa, DType input, const WeightLayout& layout);
+  struct Form {
+    const Tile& tile;
+    // Is taken instead, where the weights allow it.
+    const Recoding* recoding = nullptr;
+  };
+  // Null if no tile gives the reference's results for these types and numbers.
+  static std::shared_ptr<const Weights> pack(const Request& request, const WeightLayout& layout,
+                                             const Epilogue& epilogue, const Form& form);
 
-  Weights(const Isa& isa, const Node& node, const WeightLayout& layout, const Epilogue& epilogue,
-          const Recoding* recoding);
+  Weights(const Request& request, const WeightLayout& layout, const Epilogue& epilogue, const Form& form);
 
+  const Isa& isa() const { return isa_; }
   const WeightLayout& layout() const { return layout_; }
   const Panels& panels() const { return panels_; }
   const std::byte* packed() const { return packed_.get(); }
@@ -100,7 +105,7 @@ class Weights {
 
  private:
   int32_t operand_zero(int32_t zero) const;
-  bool pack_floats(const Node& node, const Recoding* recoding);
+  bool pack_floats(const Node& node, const Tensor& weights, std::optional<Recoded> recoded);
   bool pack_integers(const Node& node, const Epilogue& epilogue);
   void pack_ones();
   TileArgs args_for(const Block& block) const;

@@ -5,13 +5,15 @@ namespace {
 
 constexpr int kPlanes = 36;
 constexpr int64_t kMostTiles = 54;
+constexpr int64_t kSliceFloats = 6144;
 // Keeps planes from sharing cache sets. In bytes.
 constexpr int64_t kPlaneGap = 64;
 
 // In units of one step of a tile on one vector.
 double winograd_cost(int64_t tiles, int64_t steps, int64_t column_vectors, const Tile& tile) {
-  const double transforms = static_cast<double>(90 * steps * ceil_div(tiles, kMostTiles) * column_vectors +
-                                                260 * tiles * (ceil_div(steps, tile.lanes) + column_vectors));
+  const double transforms =
+      static_cast<double>((tile.lanes == 16 ? 300 : 90) * steps * ceil_div(tiles, kMostTiles) * column_vectors +
+                          260 * tiles * (ceil_div(steps, tile.lanes) + column_vectors));
   // A step on words takes two instructions.
   return static_cast<double>(kPlanes * (steps + 4) * tiles * column_vectors) +
          transforms * (tile.operands == Operands::floats ? 1 : 0.8);
@@ -45,7 +47,9 @@ class Winograd {
     const int64_t widest = int64_t{tile.widest_panel_vectors} * tile.lanes;
     row_size_ = round_up(steps, tile.lanes) * 4;
     input_plane_ = work_.blocks.largest() * row_size_ + kPlaneGap;
-    weight_plane_ = steps * widest * 4 + kPlaneGap;
+    // The transformed weights of so many steps are still in the cache when they are used. Only floats sum in slices.
+    slice_ = weights.is_float() ? ceil_div(steps, ceil_div(steps, kSliceFloats / widest)) : steps;
+    weight_plane_ = slice_ * widest * 4 + kPlaneGap;
     output_plane_ = work_.blocks.largest() * widest * 4 + kPlaneGap;
     inputs_at_ = scratch_.add(kPlanes * input_plane_);
     weights_at_ = scratch_.add(6 * weight_plane_);
@@ -119,18 +123,25 @@ class Winograd {
       args.columns = args.c_stride = round_up(columns, panels.tile().lanes);
       args.row_offsets = offsets;
       args.rows = count;
-      args.steps /= 9;
-      // Each plane fetches its share of the next panel's nine taps.
-      args.upcoming_per_step = args.columns;
-      for (int plane = 0; plane < kPlanes; ++plane) {
-        args.upcoming = filters + (kPlanes + plane) * args.steps * args.columns;
-        if (plane % 6 == 0)
-          transforms_.weights(plane / 6, filters, depth_ * args.columns, weights,
-                              weight_plane_ / weights_.operand_size());
-        args.a = inputs + plane * input_plane_;
-        args.weights = weights + plane % 6 * weight_plane_;
-        args.c = outputs + plane * output_plane_;
-        panels.tile().multiply(args);
+      const int64_t steps = args.steps / 9;
+      const int64_t step_bytes = args.columns * 4;
+      for (int64_t step = 0; step < steps; step += slice_) {
+        args.steps = std::min(slice_, steps - step);
+        // Each plane fetches a quarter of a tap of the next slice, which may be the next panel's.
+        const std::byte* next = filters + (step + slice_ < steps ? step + slice_ : 9 * steps) * step_bytes;
+        args.upcoming_per_step = args.columns;
+        for (int plane = 0; plane < kPlanes; ++plane) {
+          args.upcoming = next + plane / 4 * steps * step_bytes + plane % 4 * args.steps * args.columns;
+          if (plane % 6 == 0)
+            transforms_.weights(plane / 6, filters + step * step_bytes, depth_ * args.columns,
+                                args.steps * step_bytes / weights_.operand_size(), weights,
+                                weight_plane_ / weights_.operand_size());
+          args.a = inputs + plane * input_plane_ + step * 4;
+          args.weights = weights + plane % 6 * weight_plane_;
+          args.c = outputs + plane * output_plane_;
+          args.residual = step > 0 ? static_cast<float*>(args.c) : nullptr;
+          panels.tile().multiply(args);
+        }
       }
       const int64_t channel = panels.start(panel);
       for (int64_t i = 0; i < count; ++i) {
@@ -164,7 +175,7 @@ class Winograd {
   const Epilogue& epilogue_;
   Chain::Spreads spreads_;
   ops::WindowAxis height_, width_;
-  int64_t depth_, channels_, tiles_across_, tiles_down_;
+  int64_t depth_, channels_, tiles_across_, tiles_down_, slice_;
   WinogradWork work_;
   // In bytes.
   int64_t row_size_, input_plane_, weight_plane_, output_plane_;
@@ -194,7 +205,7 @@ double winograd_share(const Tile& tile, const WeightLayout& layout, const ops::W
 decltype(&winograd) choose_winograd(const Weights& weights, const ops::WindowAxes& axes) {
   constexpr double kWorthwhile = 0.85;
   const Tile& tile = weights.panels().tile();
-  const bool is_real = weights.is_float() && !weights.is_recoded();
+  const bool is_real = weights.is_float() && !weights.is_recoded() && tile.steps_together == 1;
   const bool is_exact = weights.operands() == Operands::words && weights.input_size() == 1 && weights.rescaler() &&
                         weights.layout().depth % 2 == 0 && weights.largest_product() < kLargestWinogradSum;
   if ((is_real || is_exact) && winograd_share(tile, weights.layout(), axes) < kWorthwhile) return winograd;

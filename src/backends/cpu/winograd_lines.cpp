@@ -178,8 +178,9 @@ double winograd_lines_share(const Tile& tile, const WeightLayout& layout, const 
   const auto groups = static_cast<double>(ceil_div(axes->along.kernel, 3));
   const auto tiles = static_cast<double>(tiles_along(axes->along));
   const double tiles_per_block = std::min(tiles * static_cast<double>(axes->across.output), 48.0);
-  const double per_tile = vectors * (kPlanes * (groups * slab + 8) + 30 + 24 * groups * slab / tiles_per_block) +
-                          groups * (70 + 24 * slab / lanes);
+  const double per_tile =
+      vectors * (kPlanes * (groups * slab + 8) + 30 + (lanes == 16 ? 72 : 24) * groups * slab / tiles_per_block) +
+      groups * (70 + 24 * slab / lanes);
   return tiles * per_tile / (static_cast<double>(axes->along.output * axes->along.kernel) * slab * vectors);
 }
 

@@ -101,7 +101,7 @@ TEST(CpuProducts, QuantizedConvolutionIsExact) {
 TEST(CpuProducts, WinogradConvolution) {
   expect_like_reference(50, {"convolution"}, [](Trial& trial) {
     const Encoding encoding = trial.chance() ? trial.bytes() : Encoding{DType::f32};
-    const int64_t depth = trial.between(20, 70);
+    const int64_t depth = trial.between(20, trial.chance(90) ? 70 : 300);
     Value* x = trial.input({encoding, {trial.between(1, 2), trial.between(7, 30), trial.between(7, 30), depth}});
     const ops::Window window = {{}, {}, {trial.between(0, 2), 1}, {1, trial.between(0, 2)}};
     return layer(trial, ops::Conv{window}, x, {trial.between(17, 70), 3, 3, depth}, 0);
@@ -124,6 +124,33 @@ TEST(CpuProducts, WinogradAlongOneAxis) {
     Shape weights = kernel.splice(0, 0, {trial.between(25, 50)});
     weights.push_back(depth);
     return layer(trial, ops::Conv{window}, trial.input(numbers), weights, 0);
+  });
+}
+
+TEST(CpuProducts, LargeLayersRunInBands) {
+  expect_like_reference(10, {"convolution"}, [](Trial& trial) {
+    const bool is_float = trial.chance();
+    const int64_t wide = trial.one_of({24, 32, 35}) * (is_float ? 1 : 3);
+    const Shape shape = {trial.between(1, 2), trial.one_of({17, 40, 75}), 0, trial.one_of({3, 8})};
+    Value* x =
+        trial.input({is_float ? Encoding{DType::f32} : trial.bytes(), {shape[0], shape[1], 3000 / shape[1], shape[3]}});
+    const auto add = [&](int64_t columns, int64_t kernel, int64_t stride, int64_t groups) {
+      const ops::Window window = {{stride, 1}, {}, {trial.one_of({0, 1, 4}) * (kernel / 3), 1}, {kernel / 3, 0}};
+      if (x->type.dtype == DType::f32 && !is_float) return;
+      x = layer(trial, ops::Conv{window, groups}, x, {columns, kernel, kernel, x->shape()[-1] / groups}, 0);
+    };
+    add(wide, trial.one_of({1, 3}), 1, 1);
+    add(wide, 3, trial.one_of({1, 1, 2, 4}), wide);
+    add(trial.one_of({8, 20}), 1, trial.one_of({1, 2}), 1);
+    return x;
+  });
+}
+
+TEST(CpuProducts, FewColumnsOnWideVectors) {
+  expect_like_reference(40, {"convolution"}, [](Trial& trial) {
+    const Encoding encoding = trial.chance() ? trial.bytes() : Encoding{DType::f32};
+    return convolution(trial, encoding, trial.one_of({1, 2}), 8 * trial.between(1, 3), trial.between(2, 24),
+                       trial.shape(2, 3));
   });
 }
 

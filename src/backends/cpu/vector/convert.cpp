@@ -215,6 +215,27 @@ ULNA_INLINE void map_bytes(const void* from, void* to, int64_t count, const Func
   });
 }
 
+ByteSums sum_bytes(const void* from, DType dtype, int64_t count, int32_t zero) {
+  const ByteLanes d;
+  const hn::ScalableTag<uint64_t> wide;
+  const int flip = dtype == DType::i8 ? 128 : 0;
+  const auto zeros = hn::Set(d, static_cast<uint8_t>(zero + flip));
+  auto above = hn::Zero(wide), below = above;
+  const auto add = [&](Bytes bytes) ULNA_LAMBDA {
+    above += hn::SumsOf8(hn::SaturatedSub(bytes, zeros));
+    below += hn::SumsOf8(hn::SaturatedSub(zeros, bytes));
+  };
+  for_vectors<4 * kLanes>(count, [&](int64_t i, auto extent) ULNA_LAMBDA {
+    const Bytes bytes = load(d, static_cast<const uint8_t*>(from) + i, extent) ^ hn::Set(d, static_cast<uint8_t>(flip));
+    if constexpr (hwy::IsSame<decltype(extent), Part>())
+      add(hn::IfThenElse(hn::FirstN(d, extent.count), bytes, zeros));
+    else
+      add(bytes);
+  });
+  const auto total = [&](auto lanes) { return static_cast<int32_t>(hn::GetLane(hn::SumOfLanes(wide, lanes))); };
+  return {total(above - below), total(above + below)};
+}
+
 void flip_bytes(const void* from, void* to, int64_t count, uint8_t flip) {
   map_bytes(from, to, count, [&](auto bytes) ULNA_LAMBDA { return bytes ^ hn::Set(ByteLanes(), flip); });
 }
@@ -223,6 +244,19 @@ void flip_bytes(const void* from, void* to, int64_t count, uint8_t flip) {
 // table's halves, and the other three bits choose in turn.
 void look_up(const uint8_t* table, const void* from, void* to, int64_t count) {
   const ByteLanes d;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Most CPUs of this set can look up 128 entries at once.
+  if (__builtin_cpu_supports("avx512vbmi")) {
+    return map_bytes(from, to, count, [&](Bytes bytes) ULNA_LAMBDA {
+      const auto half = [&](const uint8_t* entries) ULNA_LAMBDA {
+        Bytes found = bytes;
+        asm("vpermi2b %2, %1, %0" : "+v"(found.raw) : "v"(load(d, entries).raw), "v"(load(d, entries + 64).raw));
+        return found;
+      };
+      return hn::IfThenElse(hn::TestBit(bytes, hn::Set(d, 0x80)), half(table + 128), half(table));
+    });
+  }
+#endif
   map_bytes(from, to, count, [&](auto bytes) ULNA_LAMBDA {
     const auto lower = bytes & hn::Set(d, 0x8f);
     const auto upper = lower ^ hn::Set(d, 0x80);
@@ -321,7 +355,7 @@ void transpose(const void* source, int64_t from_stride, void* target, int64_t to
 
 }  // namespace
 
-extern const ConvertRoutines kConversions = {rescale<int32_t>, rescale<float>, decoder,    encoder, add_bytes,
-                                             truncate,         to_words,       flip_bytes, look_up, transpose};
+extern const ConvertRoutines kConversions = {rescale<int32_t>, rescale<float>, decoder,    encoder, add_bytes, truncate,
+                                             to_words,         sum_bytes,      flip_bytes, look_up, transpose};
 
 }  // namespace ulna::cpu::ULNA_SET

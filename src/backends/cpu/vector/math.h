@@ -50,34 +50,44 @@ ULNA_INLINE F32 expm1_of_small(F32 x) {
   return hn::MulAdd(power, fraction, power - splat(1.0F));
 }
 
-// 2^x = power * series
+// 2^x = power * 2^rest
 struct PowerOfTwo {
-  F32 power, series;
-  F32 rest;  // The series is 2 to this.
+  F32 power, rest;
 };
 
 // x must lie in [-127, 128]. At the ends the power is 0 and infinite.
 ULNA_INLINE PowerOfTwo split_exp2(F32 x) {
   const F32 rounder = splat(kRounder + 127);
   const F32 biased = x + rounder;
-  const F32 r = x - (biased - rounder);
-  return {hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Integers(), biased))),
-          polynomial(r, 1.0F, 0.693146978F, 0.24022242F, 0.0555073376F, 0.009671518F, 0.00132647425F), r};
+  return {hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Integers(), biased))), x - (biased - rounder)};
 }
 
+ULNA_INLINE F32 exp2_of_rest(F32 r) {
+  return polynomial(r, 1.0F, 0.693146978F, 0.24022242F, 0.0555073376F, 0.009671518F, 0.00132647425F);
+}
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// These instructions need no bounds.
 ULNA_INLINE F32 exp2_of_negative(F32 x) {
-  const auto [power, series, rest] = split_exp2(at_least(x, splat(-127.0F)));
-  return power * series;
+  const F32 rest = {_mm512_maskz_reduce_ps(0xffff, x.raw, 8)};
+  return {_mm512_maskz_scalef_ps(0xffff, exp2_of_rest(rest).raw, (x - rest).raw)};
 }
-
-// Faster than `exp`, but its error grows to |x| units in the last place: for terms that then count for little.
-ULNA_INLINE F32 exp_of_negative(F32 x) { return exp2_of_negative(x * splat(kLog2E)); }
+ULNA_INLINE F32 above_exp2(F32 x) { return exp2_of_negative(x) + splat(1.0F); }
+#else
+ULNA_INLINE F32 exp2_of_negative(F32 x) {
+  const auto [power, rest] = split_exp2(at_least(x, splat(-127.0F)));
+  return power * exp2_of_rest(rest);
+}
 
 // 1 + 2^x
 ULNA_INLINE F32 above_exp2(F32 x) {
-  const auto [power, series, rest] = split_exp2(clamp(x, splat(-127.0F), splat(128.0F)));
-  return hn::MulAdd(power, series, splat(1.0F));
+  const auto [power, rest] = split_exp2(clamp(x, splat(-127.0F), splat(128.0F)));
+  return hn::MulAdd(power, exp2_of_rest(rest), splat(1.0F));
 }
+#endif
+
+// Faster than `exp`, but its error grows to |x| units in the last place: for terms that then count for little.
+ULNA_INLINE F32 exp_of_negative(F32 x) { return exp2_of_negative(x * splat(kLog2E)); }
 
 // x / (1 + exp(-gate))
 ULNA_INLINE F32 gated(F32 x, F32 gate) { return x / above_exp2(gate * splat(-kLog2E)); }
@@ -85,7 +95,7 @@ ULNA_INLINE F32 sigmoid(F32 x) { return gated(splat(1.0F), x); }
 
 // exp(2x) - 1, as far as tanh(x) still changes. It keeps its accuracy near 0.
 ULNA_INLINE F32 tanh_growth(F32 x) {
-  const auto [power, coarse_series, r] = split_exp2(clamp(x, splat(-10.0F), splat(10.0F)) * splat(2 * kLog2E));
+  const auto [power, r] = split_exp2(clamp(x, splat(-10.0F), splat(10.0F)) * splat(2 * kLog2E));
   const F32 series =
       polynomial(r, 0.693147188F, 0.240226498F, 0.0555035711F, 0.00961808256F, 0.00133908634F, 0.000154531629F);
   return hn::MulAdd(power * r, series, power - splat(1.0F));

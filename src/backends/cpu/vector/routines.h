@@ -94,6 +94,8 @@ struct Tile {
   void (*multiply)(const TileArgs&);
   // So many steps of a column lie side by side in its panel, and each tap has a multiple of them.
   int steps_together = 1;
+  // A tile for few columns, whose vectors hold half as many, for two steps. Or null.
+  const Tile* halved = nullptr;
 };
 
 struct TileRoutines {
@@ -211,6 +213,10 @@ struct ByteOperand {
   float scale;
 };
 
+struct ByteSums {
+  int32_t sum, magnitude;
+};
+
 struct ConvertRoutines {
   Rescale rescale_integers;
   Rescale rescale_floats;
@@ -223,6 +229,8 @@ struct ConvertRoutines {
   void (*truncate)(const float* from, int32_t* to, int64_t count);
   // stored - zero, from int8, uint8 or int16.
   void (*to_words)(const void* from, DType, int16_t* to, int64_t count, int32_t zero);
+  // Of stored - zero, and of its absolute value.
+  ByteSums (*sum_bytes)(const void* from, DType, int64_t count, int32_t zero);
   void (*flip_bytes)(const void* from, void* to, int64_t count, uint8_t flip);
   void (*look_up)(const uint8_t* table, const void* from, void* to, int64_t count);
   // to[column * to_stride + row] = from[row * from_stride + column], on elements of four bytes.
@@ -378,8 +386,8 @@ struct WinogradResult {
 struct WinogradTransforms {
   // The square starts at image[corner].
   void (*input)(const WinogradTile&, const void* image, int64_t corner);
-  // Makes one row of six planes from nine planes of `count` weights, which is a multiple of the vector.
-  void (*weights)(int row, const void* filters, int64_t count, void* planes, int64_t plane_stride);
+  // Makes one row of six planes from nine taps of `count` weights, which is a multiple of the vector.
+  void (*weights)(int row, const void* filters, int64_t tap_stride, int64_t count, void* planes, int64_t plane_stride);
   // False if a sum was not finite.
   bool (*output)(const WinogradTile&, const WinogradResult&);
 };

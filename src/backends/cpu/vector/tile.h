@@ -289,6 +289,69 @@ void multiply_along(const TileArgs& args, int64_t row = 0) {
   if constexpr (kRows > 1) multiply_along<Dot, 1>(args, row);
 }
 
+// For a single panel of up to three half vectors. Each column has two lanes, which take the even and the odd steps.
+template <class Dot, int kHalves, int kRows = tile_rows<Dot>(kHalves)>
+[[gnu::noinline]] void multiply_halves(const TileArgs& given, int64_t row) {
+  using Element = hn::TFromD<typename Dot::Sums>;
+  const TileArgs args = given;
+  const typename Dot::Sums d;
+  using Raw = decltype(raw(hn::Zero(d)));
+  for (; row + kRows <= args.rows; row += kRows) {
+    if (args.fetches_results) fetch_results<kRows, (kHalves + 1) / 2>(args, row, 0);
+    Raw sums[kRows][kHalves] = {};
+    int64_t rows[kRows];
+    ULNA_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = args.row_offsets[row + r];
+    const auto* weights = reinterpret_cast<const Element*>(args.weights);
+    for (int64_t tap = 0; tap < args.taps; ++tap) {
+      const std::byte* step = args.a + args.tap_offsets[tap];
+      const std::byte* end = step + 4 * args.steps;
+      do {
+        Raw b[kHalves];
+        ULNA_UNROLL for (int v = 0; v < kHalves; ++v, weights += kLanes) b[v] = raw(load(d, weights));
+        ULNA_UNROLL for (int r = 0; r < kRows; ++r) {
+          uint64_t bits = 0;
+          __builtin_memcpy(&bits, step + rows[r], sizeof bits);
+          const Raw a = raw(hn::BitCast(d, hn::Set(hn::ScalableTag<uint64_t>(), bits)));
+          ULNA_UNROLL for (int v = 0; v < kHalves; ++v) sums[r][v] = Dot::step(sums[r][v], a, b[v]);
+        }
+        step += 8;
+        keep_opaque(step);
+      } while (step != end);
+    }
+    Raw totals[kRows][(kHalves + 1) / 2];
+    ULNA_UNROLL for (int v = 0; v < kHalves; v += 2) {
+      const Raw bias = args.bias ? raw(load(d, static_cast<const Element*>(args.bias) + v / 2 * kLanes)) : Raw{};
+      ULNA_UNROLL for (int r = 0; r < kRows; ++r) {
+        const auto low = wrapped(sums[r][v]), high = wrapped(sums[r][smaller(v + 1, kHalves - 1)]);
+        totals[r][v / 2] = raw(hn::ConcatEven(d, high, low)) + raw(hn::ConcatOdd(d, high, low)) + bias;
+      }
+    }
+    finish_tile(totals, args, row, 0);
+  }
+  if constexpr (kRows > 1)
+    if (row < args.rows) multiply_halves<Dot, kHalves, kRows / 4 + (kRows < 4)>(given, row);
+}
+
+template <class Dot>
+constexpr Tile make_halved_tile() {
+  const auto function = [](const TileArgs& args) {
+    (args.columns * 2 <= kLanes ? multiply_halves<Dot, 1>
+     : args.columns <= kLanes   ? multiply_halves<Dot, 2>
+                                : multiply_halves<Dot, 3>)(args, 0);
+  };
+  return {Dot::kOperands, kLanes / 2, 3, 3, kMostRows, function, 2};
+}
+
+template <class Dot>
+inline constexpr Tile kHalvedTile = make_halved_tile<Dot>();
+
+// Narrower vectors leave little empty.
+template <class Dot>
+constexpr Tile with_halved(Tile tile) {
+  if constexpr (kLanes == 16) tile.halved = &kHalvedTile<Dot>;
+  return tile;
+}
+
 template <class Dot>
 constexpr Tile make_tile(void (*function)(const TileArgs&) = multiply<Dot>) {
   return {Dot::kOperands, kLanes, Dot::kPanelVectors, Dot::kWidestPanelVectors, tile_rows<Dot>(Dot::kPanelVectors),

@@ -49,6 +49,7 @@ struct WordDot : PlainDot {
 
 }  // namespace
 
-extern const TileRoutines kTiles = {make_tile<FloatDot>(), make_narrow_tile<FloatDot>(), make_tile<WordDot>()};
+extern const TileRoutines kTiles = {with_halved<FloatDot>(make_tile<FloatDot>()), make_narrow_tile<FloatDot>(),
+                                    make_tile<WordDot>()};
 
 }  // namespace ulna::cpu::ULNA_SET

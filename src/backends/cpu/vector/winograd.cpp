@@ -129,16 +129,17 @@ struct Transforms : Kind {
     (is_inside ? input_as<true> : input_as<false>)(tile, static_cast<const Operand*>(image), corner);
   }
 
-  static void weights(int row, const void* filters, int64_t count, void* planes, int64_t plane_stride) {
+  static void weights(int row, const void* filters, int64_t tap_stride, int64_t count, void* planes,
+                      int64_t plane_stride) {
     const hn::ScalableTag<Operand> d;
     const auto* from = static_cast<const Operand*>(filters);
     const auto spread = [&](const auto& column) ULNA_LAMBDA {
       for (int64_t i = 0; i < count; i += kOperandLanes)
-        spread_weights(column(from + i), column(from + count + i), column(from + 2 * count + i),
+        spread_weights(column(from + i), column(from + tap_stride + i), column(from + 2 * tap_stride + i),
                        static_cast<Operand*>(planes) + i, plane_stride);
     };
     if (row == 0 || row == 5)
-      return spread([&](const Operand* top) ULNA_LAMBDA { return load(d, top + (row == 0 ? 0 : 6 * count)); });
+      return spread([&](const Operand* top) ULNA_LAMBDA { return load(d, top + (row == 0 ? 0 : 6 * tap_stride)); });
     const auto point = hn::Set(d, static_cast<Operand>((row <= 2 ? kNear : kFar) * (row % 2 == 1 ? 1 : -1)));
     const auto horner = [&](auto higher, const Operand* next) ULNA_LAMBDA {
       if constexpr (kIsReal)
@@ -147,7 +148,7 @@ struct Transforms : Kind {
         return higher * point + load(d, next);
     };
     spread([&](const Operand* top)
-               ULNA_LAMBDA { return horner(horner(load(d, top + 6 * count), top + 3 * count), top); });
+               ULNA_LAMBDA { return horner(horner(load(d, top + 6 * tap_stride), top + 3 * tap_stride), top); });
   }
 
   static bool output(const WinogradTile& given, const WinogradResult& wanted) {

@@ -65,35 +65,33 @@ std::optional<Step> depthwise_by_dots(const Request& request) {
       pack(*filters, channels, request.isa.byte_tile->lanes,
            conv.window.strides.rank() > 0 ? conv.window.strides[-1] : 1, x.zero() + flip));
 
-  const auto prepare = [=, convolve = request.isa.depthwise_dots](Inputs in, Outputs out, int threads) {
-    const WindowRows rows(conv.axes(in[0].shape(), shape), in[0], out[0], 0.25 + epilogue.cycles(), threads);
+  const auto prepare = [=, convolve = request.isa.depthwise_dots](Inputs in, const Tensor& out, int threads) {
+    const WindowRows rows(conv.axes(in[0].shape(), shape), in[0], out, 0.25 + epilogue.cycles(), threads);
     const auto zero = static_cast<uint8_t>(in[0].type().zero());
     const std::vector padding(in[0].shape()[-2] * channels, std::byte{zero});
-    const auto run = [=, &packed = *packed, &epilogue,
-                      spreads = epilogue.prepare(in, out[0].shape())](const Call& call) {
-      rows.run(call, [&](const WindowRows::Piece& piece, int /*worker*/) {
-        const WindowRow& window = piece.row;
-        DotRow row = {{padding.data(), padding.data(), padding.data()},
-                      window.width * channels,
-                      (window.first * window.stride - window.pad) * channels,
-                      window.dilation * channels,
-                      packed.pixels * window.stride * channels,
-                      packed.pixels * channels,
-                      call.output<uint8_t>() + piece.offset,
-                      piece.count,
-                      packed.filters.from(),
-                      packed.parts,
-                      &packed.rescaler.how(),
-                      flip,
-                      zero};
-        for (int64_t i = 0; i < window.line_count; ++i) row.lines[piece.kernel_rows[i]] = window.lines[i];
-        convolve(row);
-        epilogue.run(spreads, call, piece.offset, piece.count);
-      });
+    const auto run = [=, &packed = *packed, &epilogue, spreads = epilogue.prepare(in, out.shape())](
+                         const Call& call, const WindowRows::Piece& piece, int /*worker*/) {
+      const WindowRow& window = piece.row;
+      DotRow row = {{padding.data(), padding.data(), padding.data()},
+                    window.width * channels,
+                    (window.first * window.stride - window.pad) * channels,
+                    window.dilation * channels,
+                    packed.pixels * window.stride * channels,
+                    packed.pixels * channels,
+                    call.output<uint8_t>() + piece.offset,
+                    piece.count,
+                    packed.filters.from(),
+                    packed.parts,
+                    &packed.rescaler.how(),
+                    flip,
+                    zero};
+      for (int64_t i = 0; i < window.line_count; ++i) row.lines[piece.kernel_rows[i]] = window.lines[i];
+      convolve(row);
+      epilogue.run(spreads, call, piece.offset, piece.count);
     };
-    return Launch{run, 0, 0, out[0].count() * shape.count() / channels};
+    return PieceLaunch{rows, run, 0, out.count() * shape.count() / channels};
   };
-  step.kernel = {"depthwise int8 by dot products", prepare};
+  step.kernel = piece_kernel(request, "depthwise int8 by dot products", prepare);
   return step;
 }
 

@@ -3,7 +3,7 @@
 
 namespace ulna::cpu::ULNA_SET {
 
-extern const Tile kByteTile = make_tile<ByteDot>();
+extern const Tile kByteTile = with_halved<ByteDot>(make_tile<ByteDot>());
 extern const Tile kWordTile = make_tile<WordDot>();
 #if HWY_TARGET != HWY_AVX2
 extern const Tile kBfloatTile = make_tile<BfloatDot>();
