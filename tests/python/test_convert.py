@@ -116,7 +116,7 @@ def test_state_becomes_inputs_and_outputs(shared, caplog):
 
 def test_unknown_operators_are_refused_by_node(folder):
     model = parse("g (float[2] x) => (float[2] y) { [first] a = local.Blend(x)  b = Neg(a)  [last] y = local.Fade(b) }")
-    with pytest.raises(ulna.Error, match=r'(?s)node 0 "first" \(local.Blend\).*node 2 "last" \(local.Fade\)'):
+    with pytest.raises(ulna.Error, match=r'express node 0 "first" \(local.Blend\).*; node 2 "last" \(local.Fade\)'):
         convert(model.SerializeToString(), folder)
     assert not (folder / "converted.onnx").exists()
 

@@ -1,8 +1,10 @@
 """Each operator, converted, gives its answers in ONNX Runtime and again in ulna."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import test_armnn_layers as armnn
 import test_builder
 import test_onnx_conformance as conformance
 import test_onnx_operators
@@ -10,7 +12,7 @@ import test_tflite_operators
 import ulna
 from converted import Peer, convert, kinds, reloaded
 from onnx_models import floats, integers, load, longs, one_node, parse
-from tflite_files import Graph, assert_close, in_parts, write
+from tflite_files import Graph, assert_close, in_parts, run, write
 from ulna import Quantized, layers
 
 # ONNX Runtime fails on the originals of these too.
@@ -23,7 +25,8 @@ BEYOND_THE_PEER = {
 
 
 def engines(path):
-    """ONNX Runtime's optimizer trades accuracy for speed, which would blur these comparisons."""
+    """ONNX Runtime's optimizer must take the file, but it trades accuracy for speed, so the answers come without it."""
+    Peer(path)
     return Peer(path, optimize=False), reloaded(path)
 
 
@@ -63,6 +66,16 @@ def test_random_numbers_keep_their_distribution_and_need_no_state(op, tmp_path):
     assert not np.array_equal(got, peer()[0])
     for edge in np.linspace(-2, 2, 17):
         np.testing.assert_allclose((got <= edge).mean(1), (want <= edge).mean(1), atol=0.02)
+
+
+@pytest.mark.parametrize("name", [name for name in armnn.NAMES if armnn.kind_of(name) not in armnn.REFUSED])
+def test_armnn_layer(name, tmp_path):
+    model = ulna.load(armnn.FILES[name + ".armnn"])
+    arrays = [armnn.arrays(name, "in")[int(port.name.removeprefix("in"))] for port in model.inputs]
+    wanted = run(model, arrays)
+    for engine in engines(convert(armnn.FILES[name + ".armnn"], tmp_path)):
+        for port, got, want in zip(model.outputs, engine(*arrays), wanted, strict=True):
+            armnn.assert_close(got, want, steps=1 if port.quantization else 0)
 
 
 case, recurrent = test_onnx_operators.case, test_onnx_operators.recurrent
@@ -152,6 +165,17 @@ def test_encodings(weights, dtype, tmp_path):
     constants = builder.constant(floats(3, 8), weights), floats(3)
     builder.output("y", builder.add(layers.MatMul(transpose_b=True), x, *constants, dtype=Quantized(dtype, 0.2, 5)))
     assert_saves(builder, tmp_path, integers(dtype, 4, 2, 8, low=0, high=100), steps=1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_other_floats(dtype, tmp_path):
+    builder = ulna.Builder()
+    x = builder.add(layers.Cast(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype), builder.input("x", (3, 4)))
+    y = builder.add(
+        layers.Softmax(), builder.add(layers.MatMul(transpose_b=True), builder.add(layers.Normalize(), x), x)
+    )
+    builder.output("y", builder.add(layers.Cast("float32"), builder.add(layers.Transpose([1, 0]), y)))
+    assert_saves(builder, tmp_path, floats(3, 4), error={"float16": 2**-8, "bfloat16": 2**-6, "float64": 1e-6}[dtype])
 
 
 def test_plain_recurrent_layers_need_no_loop(tmp_path):

@@ -14,12 +14,6 @@ bool has_rank(Expr x, int rank) { return x.is_ranked() && x.rank() == rank; }
 
 bool is_single(Expr x) { return x.is_ranked() && x.type().shape.count() == 1; }
 
-Expr before_dequantizing(Expr x) {
-  const Node* node = x.value()->producer;
-  const bool is_copy = node && node->op.is<ops::Identity>() && x.type().encoding() == Encoding{DType::f32};
-  return is_copy ? Expr(x.graph(), node->inputs[0]) : x;
-}
-
 // As a scalar or a list.
 Expr flattened(Expr x) {
   if (!x) return x;
@@ -53,7 +47,7 @@ Exprs matmul(const Step& step) {
     const Expr bias = !step[2] || has_rank(step[2], 1) ? step[2] : step[2].reshape({-1});
     return step.as("Gemm", {a, b, bias}, {{"transA", int64_t{op.transpose_a}}, {"transB", int64_t{op.transpose_b}}});
   }
-  // Only a Gemm adds its bias to the integer sums. Left to make the Gemm itself, ONNX Runtime can fail on int8.
+  // Only a Gemm adds its bias to the integer sums.
   if (const Expr x = before_dequantizing(a); x.type().is_quantized() && step[2] && has_rank(b, 2) && !op.transpose_a) {
     const Encoding encoding = step.result().is_quantized_per_tensor() ? step.result().encoding() : Encoding{};
     const Expr rows = x.reshape({x.dims(0, -1).product(), x.dim(-1)}).apply(op, {b, step[2]}, encoding);

@@ -25,6 +25,18 @@ struct Layer {
   size_t states = 1;
 
   Expr time_first(Expr x) const { return sequence.batch_first ? x.transpose({1, 0, 2}) : x; }
+
+  // Quantizes the results that will be anyway, before they are moved into shape.
+  Exprs quantized(Exprs results) const {
+    for (size_t i = 0; i < step.node.outputs.size(); ++i) {
+      const Value* output = step.node.outputs[i];
+      const Node* reader = output->only_user();
+      const auto* next = reader ? reader->op.as<Standard>() : nullptr;
+      const Type& type = next && next->kind == "QuantizeLinear" ? reader->output()->type : output->type;
+      if (type.is_quantized_per_tensor()) results[i] = encoded(results[i], type);
+    }
+    return results;
+  }
 };
 
 // Empty if ONNX's layers lack it.
@@ -71,12 +83,12 @@ Exprs as_layer(const Layer& layer, Variant variant) {
   const auto or_zeros = [&](Expr bias) {
     return bias ? by_gates(bias.reshape({-1})) : step[0].constant(Tensor::zeros({dtype, {layer.gates * units}}));
   };
-  Exprs inputs = {layer.time_first(projection[0].with_rank(3)),
+  Exprs inputs = {layer.time_first(before_dequantizing(projection[0]).with_rank(3)),
                   one_way(by_gates(matmul->transpose_b ? projection[1] : projection[1].transpose({1, 0}))),
                   one_way(by_gates(step[1])),
                   one_way(concat({or_zeros(projection[2]), or_zeros(variant.recurrent_bias)}, 0)),
                   layer.lengths ? layer.lengths.cast(DType::i32) : Expr()};
-  for (size_t i = 0; i < layer.states; ++i) inputs.push_back(one_way(step[2 + i]));
+  for (size_t i = 0; i < layer.states; ++i) inputs.push_back(one_way(before_dequantizing(step[2 + i])));
   inputs.push_back(one_way(variant.peepholes));
 
   Standard& op = variant.op;
@@ -86,7 +98,7 @@ Exprs as_layer(const Layer& layer, Variant variant) {
   if (layer.sequence.clip > 0) op.attributes["clip"] = layer.sequence.clip;
   op.results.assign(step.node.outputs.size(), {dtype, {1, kUnknown, units}});
   op.results[0].shape = {kUnknown, 1, kUnknown, units};
-  Exprs results = emit(op, inputs);
+  Exprs results = layer.quantized(emit(op, inputs));
   for (size_t i = 1; i < results.size(); ++i) results[i] = results[i].squeeze({0});
   results[0] = layer.time_first(results[0].squeeze({1}));
   return results;
@@ -105,7 +117,7 @@ Exprs as_loop(const Layer& layer, const Cell& cell) {
   };
   Exprs outer = step.inputs();
   outer.resize(Lstm::kProjectionBias + 1);
-  const Expr projected = outer[0] = in_order(layer.time_first(dequantized(step[0]).with_rank(3)));
+  const Expr projected = outer[0] = in_order(dequantized(layer.time_first(step[0].with_rank(3))));
   for (size_t i = 0; i < layer.states; ++i) {
     const Expr width = i == 0 ? step[1].dim(1) : step[1].dim(0) / layer.gates;
     outer[2 + i] = step[2 + i] ? dequantized(step[2 + i])
@@ -136,6 +148,7 @@ Exprs as_loop(const Layer& layer, const Cell& cell) {
 
   Exprs results = projected.dim(0).apply_for(layer.states + 1, ops::Loop{body, layer.states}, arguments);
   std::ranges::rotate(results, results.end() - 1);
+  results = layer.quantized(results);
   // A loop does not declare how many items it stacks.
   results[0] = layer.time_first(in_order(results[0].reshape({projected.dims(0, 2), step[1].dim(1)})));
   return results;

@@ -34,5 +34,8 @@ Expr retyped(Expr x, const Encoding& encoding);
 // Both add nothing where x is as wanted already.
 Expr dequantized(Expr x);
 Expr encoded(Expr x, const Encoding& encoding);
+// The quantized value that x is the float32 form of, or else x. Elements should be moved in that form: from opset 21
+// on, ONNX Runtime fails where it moves int8 quantization across a reshape or transpose by itself.
+Expr before_dequantizing(Expr x);
 
 }  // namespace ulna::onnx

@@ -38,6 +38,12 @@ Expr retyped(Expr x, const Encoding& encoding) {
   return x.value()->is_constant() ? x.constant(x.known().as(type)) : emit_stored({"Identity", {}, {type}}, {x})[0];
 }
 
+Expr before_dequantizing(Expr x) {
+  const Node* node = x ? x.value()->producer : nullptr;
+  const bool is_copy = node && node->op.is<ops::Identity>() && x.type().encoding() == Encoding{DType::f32};
+  return is_copy ? Expr(x.graph(), node->inputs[0]) : x;
+}
+
 Expr Step::indices(size_t slot) const { return (*this)[slot] ? (*this)[slot].cast(DType::i64) : Expr(); }
 
 Expr Step::list(size_t slot) const {

@@ -86,16 +86,19 @@ class Driver {
         for (size_t id = first_new; id < graph.all_nodes().size(); ++id)
           if (Node& added = graph.all_nodes()[id]; !fold(graph, added)) pending.push_back(&added);
       } catch (const Error& error) {
-        faults_.push_back(format("{}: {}", node, error.what()));
+        // One node of the source may have become several.
+        const std::string fault = format("{}: {}", node, error.what());
+        if (faults_.empty() || faults_.back() != fault) faults_.push_back(fault);
       }
     }
   }
 
   void require_no_fault() const {
     std::string text;
-    for (size_t i = 0; i < std::min(faults_.size(), kMostNamedFaults); ++i) text += "\n  " + faults_.rbegin()[i];
-    if (faults_.size() > kMostNamedFaults) text += format("\n  and {} more", faults_.size() - kMostNamedFaults);
-    require(faults_.empty(), "ONNX can't express these nodes:{}", text);
+    for (size_t i = 0; i < std::min(faults_.size(), kMostNamedFaults); ++i)
+      text += (i == 0 ? "" : "; ") + faults_.rbegin()[static_cast<ptrdiff_t>(i)];
+    if (faults_.size() > kMostNamedFaults) text += format("; and {} more", faults_.size() - kMostNamedFaults);
+    require(faults_.empty(), "ONNX can't express {}", text);
   }
 
  private:
