@@ -21,8 +21,9 @@ ops::Window random_window(Trial& trial, int64_t rank) {
   return window;
 }
 
-// Adds a product with random weights and bias, and an epilogue. `x` is float32 or quantized.
-Value* layer(Trial& trial, const Op& op, Value* x, const Shape& weights, int channel_axis) {
+// Adds a product with random weights and bias, and an epilogue unless it `is_plain`. `x` is float32 or quantized.
+Value* layer(Trial& trial, const Op& op, Value* x, const Shape& weights, int channel_axis, bool is_plain = false) {
+  const auto finish = [&](Value* sums) { return is_plain ? sums : trial.epilogue(sums); };
   const int64_t channels = weights[channel_axis];
   const auto range = static_cast<float>(std::sqrt(weights.count() / channels));
   if (!x->type.is_quantized()) {
@@ -30,7 +31,7 @@ Value* layer(Trial& trial, const Op& op, Value* x, const Shape& weights, int cha
     // As in a trained layer, the sums are about as large as the inputs.
     const Tensor filters = trial.tensor({DType::f32, weights});
     for (float& weight : filters.elements<float>()) weight *= 2 / range;
-    return trial.epilogue(trial.graph.add(op, {x, trial.graph.constant(filters), bias}));
+    return finish(trial.graph.add(op, {x, trial.graph.constant(filters), bias}));
   }
   const DType dtype = trial.one_of({DType::i8, DType::u8});
   const bool is_symmetric = trial.chance();
@@ -45,9 +46,8 @@ Value* layer(Trial& trial, const Op& op, Value* x, const Shape& weights, int cha
   }
   Value* bias = trial.constant(
       {trial.chance(80) ? Encoding::quantized(DType::i32, bias_scales) : Encoding{DType::f32}, {channels}});
-  const Encoding result = trial.chance(90) ? trial.quantized(x->type.dtype, range) : Encoding{};
-  return trial.epilogue(
-      trial.graph.add(op, {x, trial.constant({Encoding::quantized(dtype, scales), weights}), bias}, result));
+  const Encoding result = trial.chance(90) || is_plain ? trial.quantized(x->type.dtype, range) : Encoding{};
+  return finish(trial.graph.add(op, {x, trial.constant({Encoding::quantized(dtype, scales), weights}), bias}, result));
 }
 
 Value* convolution(Trial& trial, const Encoding& encoding, int64_t groups, int64_t depth, int64_t columns,
@@ -128,21 +128,20 @@ TEST(CpuProducts, WinogradAlongOneAxis) {
 }
 
 TEST(CpuProducts, LargeLayersRunInBands) {
-  expect_like_reference(10, {"convolution"}, [](Trial& trial) {
+  expect_like_reference(10, {"in bands"}, [](Trial& trial) {
     const bool is_float = trial.chance();
-    const int64_t wide = trial.one_of({24, 32, 35}) * (is_float ? 1 : 3);
-    const Shape shape = {trial.between(1, 2), trial.one_of({17, 40, 75}), 0, trial.one_of({3, 8})};
-    Value* x =
-        trial.input({is_float ? Encoding{DType::f32} : trial.bytes(), {shape[0], shape[1], 3000 / shape[1], shape[3]}});
+    const int64_t wide = trial.one_of({24, 32, 35}) * (is_float ? 1 : 4);
+    const int64_t height = trial.one_of({17, 40, 75});
+    Value* x = trial.input({is_float ? Encoding{DType::f32} : trial.bytes(),
+                            {trial.between(1, 2), height, 3000 / height, trial.one_of({3, 8})}});
     const auto add = [&](int64_t columns, int64_t kernel, int64_t stride, int64_t groups) {
       const ops::Window window = {{stride, 1}, {}, {trial.one_of({0, 1, 4}) * (kernel / 3), 1}, {kernel / 3, 0}};
-      if (x->type.dtype == DType::f32 && !is_float) return;
-      x = layer(trial, ops::Conv{window, groups}, x, {columns, kernel, kernel, x->shape()[-1] / groups}, 0);
+      x = layer(trial, ops::Conv{window, groups}, x, {columns, kernel, kernel, x->shape()[-1] / groups}, 0, true);
     };
-    add(wide, trial.one_of({1, 3}), 1, 1);
+    add(wide, trial.one_of({1, 2}), 1, 1);
     add(wide, 3, trial.one_of({1, 1, 2, 4}), wide);
     add(trial.one_of({8, 20}), 1, trial.one_of({1, 2}), 1);
-    return x;
+    return trial.epilogue(x);
   });
 }
 

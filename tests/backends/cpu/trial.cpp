@@ -134,7 +134,9 @@ void expect_like_reference(int trials, const Expected& expected, const std::func
         options.precision = expected.precision;
         options.backend_options["cpu"]["isa"] = isa.name;
         const Model model = load(trial.graph.clone(), options);
-        const auto is_expected = [&](const Placement& place) { return place.kernel.starts_with(expected.kernel); };
+        const auto is_expected = [&](const Placement& place) {
+          return place.kernel.starts_with(expected.kernel) || place.kernel.ends_with(expected.kernel);
+        };
         EXPECT_GE(std::ranges::count_if(model.placement(), is_expected),
                   expected.is_alone ? std::ssize(model.placement()) : 1);
         results.push_back(guarded(Tensor::zeros(want.type())));

@@ -42,7 +42,7 @@ class Trial {
 };
 
 struct Expected {
-  // The name of a kernel that must run starts with this.
+  // The name of a kernel that must run starts or ends with this.
   std::string kernel = {};
   // For floats, as a share of the largest output. For integers, in steps.
   double float_error = 1e-5;

@@ -129,6 +129,9 @@ template <class Reader, int kKernel, int kStride, int kPixels, class Extent>
 template <class Reader, int kKernel, int kStride>
 void depthwise_shaped(const DepthwiseRow& row) {
   const int64_t pixels = row.last - row.first;
+  // Where there are registers for it, a longer block loads less from the second-level cache.
+  if constexpr (kLanes == 16 && kKernel > 1 && sizeof(typename Reader::Element) == 4)
+    if (pixels % 14 == 0) return depthwise_pixels<Reader, kKernel, kStride, 14>(row, Whole{});
   if ((pixels + 6) / 7 * 7 < (pixels + 7) / 8 * 8)
     depthwise_pixels<Reader, kKernel, kStride, 7>(row, Whole{});
   else
