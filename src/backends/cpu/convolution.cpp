@@ -276,8 +276,10 @@ class Convolver {
 // The weights are packed at load, so sizes that are still open count as a typical one.
 Weights::Form choose_form(const Request& request, const WeightLayout& layout, ops::WindowAxes axes) {
   constexpr int64_t kTypicalSize = 64;
+  const bool is_signal = axes[1].input == 1;
   for (ops::WindowAxis& axis : axes)
-    if (!is_known(axis.input) || !is_known(axis.output)) axis.input = axis.output = kTypicalSize;
+    if (!is_known(axis.input) || !is_known(axis.output))
+      axis.input = axis.output = is_signal ? kTypicalSize * kTypicalSize : kTypicalSize;
   const Shape& result = request.node.output()->shape();
   double rows = result.is_ranked() ? 1 : kTypicalSize;
   for (int axis = 0; result.is_ranked() && axis < result.rank() - 1; ++axis)

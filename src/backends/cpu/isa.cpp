@@ -101,7 +101,7 @@ bool has_amx() {
 }
 
 constexpr Recoding fixed_point(const RecodeRoutines& recoders, const Tile& words, double cost) {
-  return {"fixed point", Precision::fast, recoders.to_fixed_point, words, cost, 7};
+  return {"fixed point", Precision::fast, recoders.to_fixed_point, words, cost, 7, 100'000};
 }
 
 constexpr std::array<Recoding, 3> on_amd(const RecodeRoutines& recoders, const Tile& paired, const Tile& words,

@@ -18,6 +18,8 @@ struct Recoding {
   const Tile& tile;
   // In multiply-adds of the float tile: for one of those, and to recode a vector.
   double product_cost, recode_cost;
+  // Networks of narrower layers amplify its errors beyond what `fast` allows.
+  int64_t fewest_weights = 0;
 };
 
 struct Isa {

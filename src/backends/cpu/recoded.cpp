@@ -91,7 +91,8 @@ const Recoding* choose_recoding(const Isa& isa, Precision precision, double rows
         time(Recoded::steps(recoding, depth),
              recoding.product_cost * static_cast<double>(round_up(depth, recoding.recoder.numbers)) + (scales ? 10 : 6),
              recoding.recode_cost * static_cast<double>(ceil_div(depth, isa.tiles.floats.lanes)) + (scales ? 50 : 10));
-    if (recoding.precision > precision || taken >= least) continue;
+    const bool is_too_narrow = precision == Precision::fast && depth * columns < recoding.fewest_weights;
+    if (recoding.precision > precision || is_too_narrow || taken >= least) continue;
     best = &recoding;
     least = taken;
   }

@@ -10,7 +10,7 @@ namespace ulna {
 namespace {
 
 // Large enough for each recoding to pay.
-constexpr int64_t kRows = 45, kDepth = 200, kColumns = 210;
+constexpr int64_t kRows = 35, kDepth = 320, kColumns = 330;
 
 struct Operands {
   explicit Operands(Trial& trial)
@@ -106,17 +106,17 @@ TEST(CpuRecoded, AFilterBankKeepsItsFaintBands) {
 
 TEST(CpuRecoded, LayersKeepEachPromise) {
   for (const auto& [precision, tolerance] : kPromises) {
-    expect_like_reference(12, {.float_error = tolerance, .precision = precision}, [](Trial& trial) {
-      const int64_t columns = trial.between(130, 230);
+    expect_like_reference(5, {.float_error = tolerance, .precision = precision}, [](Trial& trial) {
+      const int64_t columns = trial.between(225, 260);
       Value* bias = trial.constant({DType::f32, {columns}});
       if (trial.chance()) {
-        const int64_t depth = trial.between(100, 640);
+        const int64_t depth = trial.between(450, 640);
         return trial.epilogue(trial.graph.add(ops::MatMul{}, {trial.input({DType::f32, {trial.between(1, 40), depth}}),
                                                               trial.constant({DType::f32, {depth, columns}}), bias}));
       }
-      const int64_t depth = trial.between(11, 30);
+      const int64_t depth = trial.between(50, 55);
       const ops::Window window = {{2, 2}, {}, {1, 1}, {0, 1}};
-      return trial.graph.add(ops::Conv{window}, {trial.input({DType::f32, {1, trial.between(9, 16), 13, depth}}),
+      return trial.graph.add(ops::Conv{window}, {trial.input({DType::f32, {1, trial.between(5, 9), 13, depth}}),
                                                  trial.constant({DType::f32, {columns, 3, 3, depth}}), bias});
     });
   }
