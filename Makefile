@@ -22,7 +22,7 @@ WITH_TOOLS := PATH="$(abspath $(VENV))/bin:$$PATH"
 WITH_ULNA := PYTHONPATH=$(abspath $(BUILD))/python $(VENV)/bin/python
 CPP_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.h'))
 
-.PHONY: run build test build-arm test-arm test-arm-quick test-ray armnn-files lint format packages clean
+.PHONY: run build test build-arm test-arm test-arm-quick test-large test-ray armnn-files lint format packages clean
 .PHONY: bench bench-suite bench-page bench-untuned bench-scenarios bench-converted bench-operators bench-opencl
 .PHONY: dist dist-arm test-dist test-dist-arm test-clang
 .NOTPARALLEL:
@@ -62,6 +62,9 @@ test-arm-quick: build
 	cmake --preset aarch64 -B build/aarch64-quick -DULNA_QUICK=ON $(CMAKE_FLAGS)
 	cmake --build build/aarch64-quick --target backends_test ops_test acl_test
 	ULNA_TRIALS=3 tools/test-emulated $(BUILD) build/aarch64-quick
+
+test-large: build
+	ULNA_TEST_LARGE=1 $(WITH_ULNA) -m pytest -q tests/python/test_safety.py -k over_2_gb
 
 test-ray: build $(VENV)/tests/ray.installed
 	$(WITH_ULNA) -m pytest -q tests/ray

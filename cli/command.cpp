@@ -59,6 +59,9 @@ Parameters ModelSettings::parameters() {
           {"--state", "OUTPUT=INPUT", "Feed an output back to an input, which starts as zeros", &state},
           {"--hint", "NODE=BACKEND", "Ask a backend first for one node", &hints},
           {"--no-optimize", "", "Run the graph as the file has it", &skips_optimizer},
+          {"--max-nodes", "N", format("The most that the file may have (default: {})", Options().max_nodes),
+           &max_nodes},
+          {"--max-memory", "MIB", "For the load, and for each run (default: 3/4 of the machine's)", &max_mebibytes},
       },
   });
 }
@@ -67,6 +70,8 @@ Options ModelSettings::options() const {
   Options options = CommonSettings::options();
   options.signature = signature;
   options.optimize = !skips_optimizer;
+  if (max_nodes > 0) options.max_nodes = max_nodes;
+  options.max_memory = int64_t{max_mebibytes} << 20;
   for (const std::string& link : state) options.state.insert(split_assignment("--state", link));
   for (const std::string& hint : hints) options.hints.insert(split_assignment("--hint", hint));
   return options;

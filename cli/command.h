@@ -77,6 +77,8 @@ struct ModelSettings : CommonSettings {
   std::vector<std::string> state;
   std::vector<std::string> hints;
   bool skips_optimizer = false;
+  int max_nodes = 0;
+  int max_mebibytes = 0;
 
   Parameters parameters();
   Options options() const;

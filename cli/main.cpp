@@ -103,7 +103,7 @@ int main(int argc, char** argv) {
     note("see --help");
     return kWrongCall;
   } catch (const std::exception& error) {
-    note(cause_of(error));
+    note_failure(error);
   }
   return kFault;
 }

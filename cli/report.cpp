@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "core/list_error.h"
+
 namespace ulna::cli {
 namespace {
 
@@ -14,6 +16,11 @@ size_t width_of(std::string_view text) {
 }  // namespace
 
 void note(std::string_view message) { std::fprintf(stderr, "ulna: %s\n", printable(message).c_str()); }
+
+void note_failure(const std::exception& error) {
+  if (dynamic_cast<const ListError*>(&error) == nullptr) return note(cause_of(error));
+  std::fprintf(stderr, "ulna: %s\n", error.what());
+}
 
 std::string cause_of(const std::exception& error) {
   return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();

@@ -14,6 +14,8 @@ using Json = nlohmann::ordered_json;
 using Table = std::vector<std::vector<std::string>>;
 
 void note(std::string_view message);
+// As `note`, but keeps the lines of a list of faults.
+void note_failure(const std::exception& error);
 // What an exception means to the user.
 std::string cause_of(const std::exception& error);
 // Throws if anything printed so far did not reach stdout.

@@ -27,6 +27,10 @@ ulna_tests(graph test_support ulna_api)
 ulna_tests(runtime test_support ulna_api)
 ulna_tests(optimize ulna_api)
 target_compile_definitions(optimize_test PRIVATE ULNA_SHARED="${PROJECT_SOURCE_DIR}/../shared")
+# It replaces malloc, so it can't run under a sanitizer.
+ulna_tests(real_time test_support ulna)
+target_compile_definitions(real_time_test PRIVATE ULNA_SHARED="${PROJECT_SOURCE_DIR}/../shared"
+                           ULNA_DIGITS="${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx")
 
 if(TARGET ulna_opencl)
   add_subdirectory(opencl)

@@ -39,6 +39,20 @@ struct Options {
   std::map<std::string, std::map<std::string, std::string>> backend_options = {};
   // Sees every node's outputs. Backends then don't fuse nodes.
   std::function<void(const Observation&)> debug = nullptr;
+  // The most nodes that a file may have. Those of an ONNX function count once for each call.
+  int64_t max_nodes = 500'000;
+  // The most bytes of tensors that the load may hold, and each session too. 0 takes three quarters of the machine's or
+  // the cgroup's memory, and keeps the reading of a file in proportion to its size.
+  int64_t max_memory = 0;
+};
+
+// A run asks this on its own thread: at its start, in each round of a loop, and every so often between kernels. If the
+// answer is true, the run throws Cancelled, and leaves the state as it was.
+using ShouldCancel = std::function<bool()>;
+
+class Cancelled : public Error {
+ public:
+  using Error::Error;
 };
 
 // An input or output. A dimension that is not fixed fails is_known().
@@ -69,9 +83,9 @@ class Model {
   const std::map<std::string, int>& rewrites() const;
 
   // A quantized tensor is passed as its stored integers. The outputs belong to the caller.
-  NamedTensors run(const NamedTensors& inputs) const;
+  NamedTensors run(const NamedTensors& inputs, const ShouldCancel& should_cancel = nullptr) const;
   // The same, in the order of inputs() and outputs().
-  std::vector<Tensor> operator()(std::span<const Tensor> inputs) const;
+  std::vector<Tensor> operator()(std::span<const Tensor> inputs, const ShouldCancel& should_cancel = nullptr) const;
   // Puts the state that `run` carries back to its start.
   void reset() const;
 
@@ -91,13 +105,19 @@ class Session {
   Session& operator=(Session&& other) noexcept;
   ~Session();
 
-  NamedTensors run(const NamedTensors& inputs);
-  std::vector<Tensor> operator()(std::span<const Tensor> inputs);
+  NamedTensors run(const NamedTensors& inputs, const ShouldCancel& should_cancel = nullptr);
+  std::vector<Tensor> operator()(std::span<const Tensor> inputs, const ShouldCancel& should_cancel = nullptr);
   // Writes into the caller's buffers, which must have the results' dtypes and shapes, and not overlap the inputs.
-  void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                const ShouldCancel& should_cancel = nullptr);
+  // For real time: from now on, run_into on aligned inputs of these shapes makes no allocation, lock or system call,
+  // until a run has other shapes. It keeps the state. If the model can't comply, the Error names the node.
+  void prepare(std::span<const Shape> input_shapes);
   // Runs once, and times each kernel.
   std::vector<Timing> profile(std::span<const Tensor> inputs);
   void reset();
+  // Another stream, which starts in this one's state.
+  Session clone() const;
 
   // Use Model::session.
   explicit Session(std::shared_ptr<const Model::Loaded> loaded);

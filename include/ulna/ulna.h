@@ -17,7 +17,8 @@ enum {
   ULNA_OK = 0,
   ULNA_WRONG_CALL = 1,  /* A null pointer, an index out of range, an unknown name, or an input that does not fit. */
   ULNA_LOAD_FAILED = 2, /* A model or plug-in can't be read, or can't be prepared with these options. */
-  ULNA_RUN_FAILED = 3   /* A node failed, memory ran out, or a result does not fit its buffer. */
+  ULNA_RUN_FAILED = 3,  /* A node failed, memory ran out, or a result does not fit its buffer. */
+  ULNA_CANCELLED = 4    /* The session's cancel callback said so. */
 };
 
 /* The cause of this thread's latest failure, or "". It lasts until the thread's next failure. */
@@ -85,6 +86,8 @@ ulna_status ulna_options_set_backends(ulna_options* options, const char* names);
 ulna_status ulna_options_set_precision(ulna_options* options, const char* precision);
 ulna_status ulna_options_set_optimize(ulna_options* options, int optimize);
 ulna_status ulna_options_set_signature(ulna_options* options, const char* signature);
+ulna_status ulna_options_set_max_nodes(ulna_options* options, int64_t count);
+ulna_status ulna_options_set_max_memory(ulna_options* options, int64_t bytes);
 /* Each run's output is the next run's input. */
 ulna_status ulna_options_add_state(ulna_options* options, const char* output, const char* input);
 /* Fixes an input, or gives a state its first value. */
@@ -125,6 +128,12 @@ ulna_status ulna_session_run(ulna_session* session, const ulna_tensor* inputs, s
 /* Writes into the caller's buffers, which must have the results' dtypes and shapes, and not overlap the inputs. */
 ulna_status ulna_session_run_into(ulna_session* session, const ulna_tensor* inputs, size_t input_count,
                                   const ulna_tensor* outputs, size_t output_count);
+/* For real time: from now on, ulna_session_run_into on aligned inputs of these shapes makes no allocation, lock or
+ * system call. Their data is not read. It fails, naming the node, if the model can't comply. */
+ulna_status ulna_session_prepare(ulna_session* session, const ulna_tensor* inputs, size_t input_count);
+/* Each later run calls it now and then, on its own thread, and ends with ULNA_CANCELLED unless it returns 0. NULL
+ * removes it. */
+ulna_status ulna_session_set_cancel_callback(ulna_session* session, int (*should_cancel)(void* user), void* user);
 /* Puts the state back to its start. */
 ulna_status ulna_session_reset(ulna_session* session);
 

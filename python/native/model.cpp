@@ -5,6 +5,7 @@
 
 #include "api/load.h"
 #include "convert.h"
+#include "interruption.h"
 
 namespace ulna::python {
 namespace {
@@ -27,12 +28,25 @@ auto without_gil(const Work& work) {
   return work();
 }
 
+// Calls work(should_cancel).
+template <class Work>
+auto interruptibly(const std::atomic<bool>* is_cancelled, const Work& work) {
+  Interruption interruption(is_cancelled);
+  return without_gil([&] { return work(ShouldCancel(std::ref(interruption))); });
+}
+
 // Calls visit(key, value) for each entry of a mapping or of None.
 template <class Visitor>
 void for_each_entry(nb::handle mapping, const Visitor& visit) {
   if (mapping.is_none()) return;
   if (!nb::hasattr(mapping, "items")) fail("expected a mapping of names, not {}", nb::inst_name(mapping).c_str());
   for (const nb::handle entry : mapping.attr("items")()) visit(to_text(entry[0]), nb::object(entry[1]));
+}
+
+int64_t to_integer(nb::handle number, std::string_view what) {
+  int64_t integer = 0;
+  if (!nb::try_cast(number, integer)) fail("{} must be an integer, not {}", what, nb::repr(number).c_str());
+  return integer;
 }
 
 std::map<std::string, std::string> to_texts(nb::handle mapping) {
@@ -70,6 +84,8 @@ struct BoundModel {
   std::vector<nb::object> output_names;
   // What ulna._origins needs to load it again.
   nb::object origin = nb::none();
+  // Only in a session's copy.
+  std::shared_ptr<std::atomic<bool>> is_cancelled;
 
   explicit BoundModel(Model loaded) : model(std::move(loaded)) {
     for (const TensorInfo& input : model.inputs()) input_names.push_back(to_python(input.name));
@@ -106,7 +122,8 @@ struct BoundModel {
   nb::dict run(Runner& runner, nb::handle arrays) const {
     const std::optional<Lent> lent = lend_by_name(arrays);
     if (!lent) return run_with_any_names(runner, arrays);
-    std::vector<Tensor> outputs = without_gil([&] { return runner(lent->tensors); });
+    std::vector<Tensor> outputs =
+        interruptibly(is_cancelled.get(), [&](const ShouldCancel& stop) { return runner(lent->tensors, stop); });
     nb::dict results;
     for (size_t i = 0; i < outputs.size(); ++i) results[output_names[i]] = to_array(std::move(outputs[i]));
     return results;
@@ -121,7 +138,8 @@ struct BoundModel {
       const auto input = std::ranges::find(model.inputs(), name, &TensorInfo::name);
       inputs[name] = lent.add_input(name, array, input == model.inputs().end() ? DType::none : input->type.dtype);
     });
-    const NamedTensors outputs = without_gil([&] { return runner.run(inputs); });
+    const NamedTensors outputs =
+        interruptibly(is_cancelled.get(), [&](const ShouldCancel& stop) { return runner.run(inputs, stop); });
     nb::dict results;
     for (const TensorInfo& output : model.outputs())
       results[to_python(output.name)] = to_array(outputs.at(output.name));
@@ -131,7 +149,8 @@ struct BoundModel {
   template <class Runner>
   nb::object call(Runner& runner, const nb::args& arrays) const {
     const Lent lent = lend_in_order(arrays);
-    std::vector<Tensor> outputs = without_gil([&] { return runner(lent.tensors); });
+    std::vector<Tensor> outputs =
+        interruptibly(is_cancelled.get(), [&](const ShouldCancel& stop) { return runner(lent.tensors, stop); });
     if (outputs.size() == 1) return to_array(std::move(outputs[0]));
     nb::list results;
     for (Tensor& output : outputs) results.append(to_array(std::move(output)));
@@ -140,6 +159,10 @@ struct BoundModel {
 };
 
 struct BoundSession {
+  BoundSession(BoundModel model, Session own) : bound(std::move(model)), session(std::move(own)) {
+    bound.is_cancelled = std::make_shared<std::atomic<bool>>();
+  }
+
   BoundModel bound;
   Session session;
   bool is_busy = false;
@@ -151,6 +174,7 @@ class Exclusive {
   explicit Exclusive(BoundSession& session) : is_busy_(session.is_busy) {
     require(!is_busy_, "this session is already running: give each thread a session of its own");
     is_busy_ = true;
+    session.bound.is_cancelled->store(false, std::memory_order_relaxed);
   }
   Exclusive(const Exclusive&) = delete;
   Exclusive& operator=(const Exclusive&) = delete;
@@ -168,7 +192,19 @@ void run_into(BoundSession& self, nb::handle inputs, nb::handle outputs) {
   const Lent sources = self.bound.lend_in_order(inputs);
   Lent targets(nb::len(outputs));
   for (const nb::handle array : outputs) targets.add(within("an output", [&] { return borrow_writable(array); }));
-  without_gil([&] { self.session.run_into(sources.tensors, targets.tensors); });
+  interruptibly(self.bound.is_cancelled.get(),
+                [&](const ShouldCancel& stop) { self.session.run_into(sources.tensors, targets.tensors, stop); });
+}
+
+void prepare(BoundSession& self, nb::handle shapes) {
+  const Exclusive exclusive(self);
+  std::vector<Shape> all;
+  for (const nb::handle shape : shapes) {
+    require(nb::isinstance<nb::list>(shape) || nb::isinstance<nb::tuple>(shape), "prepare takes a list of shapes");
+    Shape& dims = all.emplace_back();
+    for (const nb::handle dim : shape) dims.push_back(to_integer(dim, "a dimension"));
+  }
+  without_gil([&] { self.session.prepare(all); });
 }
 
 std::function<void(const Observation&)> to_debug_callback(nb::handle function) {
@@ -204,6 +240,8 @@ Options to_options(const nb::dict& settings) {
     options.backend_options[backend] = to_texts(values);
   });
   options.debug = to_debug_callback(settings["debug"]);
+  if (!settings["max_nodes"].is_none()) options.max_nodes = to_integer(settings["max_nodes"], "max_nodes");
+  if (!settings["max_memory"].is_none()) options.max_memory = to_integer(settings["max_memory"], "max_memory");
   return options;
 }
 
@@ -211,7 +249,7 @@ Options to_options(const nb::dict& settings) {
 nb::tuple load_file(const nb::bytes& path, const nb::dict& settings) {
   const Options options = to_options(settings);
   const std::filesystem::path file = to_path(path);
-  Imported imported = without_gil([&] { return import_file(file, options.signature); });
+  Imported imported = without_gil([&] { return import_file(file, options); });
   nb::list external_files;
   for (const std::string& name : imported.external_files) external_files.append(to_python(name));
   BoundModel model(without_gil([&] { return load(std::move(imported), options, file.string()); }));
@@ -300,6 +338,17 @@ void bind_model(nb::module_& module) {
           },
           kCallHelp)
       .def("run_into", run_into, "inputs"_a, "outputs"_a, "Runs on the inputs in order, and writes into `outputs`.")
+      .def("prepare", prepare, "shapes"_a, "Readies `run_into` for real time, on inputs of these shapes.")
+      .def(
+          "cancel", [](const BoundSession& self) { *self.bound.is_cancelled = true; },
+          "From any thread: makes the run in progress, if there is one, raise Cancelled.")
+      .def(
+          "clone",
+          [](BoundSession& self) {
+            const Exclusive exclusive(self);
+            return BoundSession(self.bound, self.session.clone());
+          },
+          "Another stream, which starts in this one's state.")
       .def(
           "reset",
           [](BoundSession& self) {

@@ -10,18 +10,21 @@ nb::object to_message(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
-void bind_error(nb::module_& module) {
-  PyObject* type = PyErr_NewExceptionWithDoc("ulna.Error", "Every failure of ulna.", PyExc_RuntimeError, nullptr);
-  module.attr("Error") = nb::handle(type);
+// Of several that fit an exception, the latest counts.
+template <class Thrown>
+PyObject* bind_error(nb::module_& module, const char* name, const char* help, PyObject* base) {
+  PyObject* type = PyErr_NewExceptionWithDoc(format("ulna.{}", name).c_str(), help, base, nullptr);
+  module.attr(name) = nb::handle(type);
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* payload) {
         try {
           std::rethrow_exception(thrown);
-        } catch (const Error& error) {
+        } catch (const Thrown& error) {
           PyErr_SetObject(static_cast<PyObject*>(payload), to_message(error.what()).ptr());
         }
       },
       type);
+  return type;
 }
 
 nb::list operators() {
@@ -50,7 +53,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   module.attr("__version__") = ULNA_VERSION;
   import_numpy();
-  bind_error(module);
+  PyObject* error = bind_error<ulna::Error>(module, "Error", "Every failure of ulna.", PyExc_RuntimeError);
+  bind_error<ulna::Cancelled>(module, "Cancelled", "A run that Session.cancel has ended.", error);
   bind_tensor_info(module);
   bind_model(module);
   module.def("operators", operators);

@@ -11,12 +11,13 @@ from typing import Any, Literal
 from ulna import _core, _origins, layers
 from ulna._backends import BackendInfo, backend_names, deregister_backend, describe_backend, load_plugins
 from ulna._builder import Builder, Layer, Quantized, Visitor
-from ulna._core import Error, Model, Operand, Session, TensorInfo, __version__
+from ulna._core import Cancelled, Error, Model, Operand, Session, TensorInfo, __version__
 from ulna._records import Comparison, Node, Observation, Operator, Placement, Quantization, Source, Stray
 
 __all__ = [
     "BackendInfo",
     "Builder",
+    "Cancelled",
     "Comparison",
     "Error",
     "Layer",
@@ -60,6 +61,8 @@ def load(
     hints: Mapping[str, str] | None = None,
     backend_options: Mapping[str, Mapping[str, object]] | None = None,
     debug: Callable[[Observation], object] | None = None,
+    max_nodes: int | None = None,
+    max_memory: int | None = None,
 ) -> Model:
     """Loads a model from a path, from the bytes of a file, or from a builder.
 
@@ -74,6 +77,8 @@ def load(
         hints: Node name to the backend that is asked first for it.
         backend_options: Backend name to its own options.
         debug: Sees every node's outputs. Backends then don't fuse nodes.
+        max_nodes: The most that the file may have. By default 500,000.
+        max_memory: The most bytes for the load, and for each session. By default three quarters of the machine's.
     """
     return _origins.load(source, _settings(locals()))
 

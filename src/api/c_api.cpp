@@ -16,6 +16,7 @@ struct ulna_session {
   std::vector<ulna::Tensor> buffers = {};
   // What the caller was last handed.
   std::vector<ulna::Tensor> results = {};
+  ulna::ShouldCancel should_cancel = nullptr;
 };
 
 namespace ulna {
@@ -32,6 +33,9 @@ ulna_status attempt(ulna_status failure, const Work& work) {
   try {
     work();
     return ULNA_OK;
+  } catch (const Cancelled& error) {
+    last_error = error.what();
+    return ULNA_CANCELLED;
   } catch (const std::exception& error) {
     last_error = error.what();
     return failure;
@@ -188,6 +192,14 @@ ulna_status ulna_options_set_signature(ulna_options* options, const char* signat
   return change(options, [&](Options& own) { own.signature = given(signature, "signature"); });
 }
 
+ulna_status ulna_options_set_max_nodes(ulna_options* options, int64_t count) {
+  return change(options, [&](Options& own) { own.max_nodes = count; });
+}
+
+ulna_status ulna_options_set_max_memory(ulna_options* options, int64_t bytes) {
+  return change(options, [&](Options& own) { own.max_memory = bytes; });
+}
+
 // In these, the right side of an assignment is evaluated first, so a refused call adds no entry.
 ulna_status ulna_options_add_state(ulna_options* options, const char* output, const char* input) {
   return change(options, [&](Options& own) { own.state[given(output, "output")] = given(input, "input"); });
@@ -263,7 +275,7 @@ ulna_status ulna_session_run(ulna_session* session, const ulna_tensor* inputs, s
   };
   return attempt(check_call, ULNA_RUN_FAILED, [&] {
     // The earlier results may be this run's inputs, so they go only once it is over.
-    session->results = session->session(session->inputs);
+    session->results = session->session(session->inputs, session->should_cancel);
     std::ranges::transform(session->results, outputs,
                            [](const Tensor& result) { return to_c(result.type(), result.bytes()); });
   });
@@ -275,7 +287,28 @@ ulna_status ulna_session_run_into(ulna_session* session, const ulna_tensor* inpu
     take_inputs(session, inputs, input_count);
     take_views(session->buffers, session->model.outputs(), outputs, output_count, "output");
   };
-  return attempt(check_call, ULNA_RUN_FAILED, [&] { session->session.run_into(session->inputs, session->buffers); });
+  return attempt(check_call, ULNA_RUN_FAILED,
+                 [&] { session->session.run_into(session->inputs, session->buffers, session->should_cancel); });
+}
+
+ulna_status ulna_session_prepare(ulna_session* session, const ulna_tensor* inputs, size_t input_count) {
+  std::vector<Shape> shapes;
+  const auto check_call = [&] {
+    require_count(given(session, "session")->model.inputs(), inputs, input_count, "input");
+    for (const ulna_tensor& input : std::span(inputs, input_count)) shapes.push_back(type_of(input).shape);
+  };
+  return attempt(check_call, ULNA_RUN_FAILED, [&] {
+    session->session.prepare(shapes);
+    session->inputs.reserve(input_count);
+    session->buffers.reserve(session->model.outputs().size());
+  });
+}
+
+ulna_status ulna_session_set_cancel_callback(ulna_session* session, int (*should_cancel)(void*), void* user) {
+  const auto forward = [=] { return should_cancel(user) != 0; };
+  return attempt(ULNA_WRONG_CALL, [&] {
+    given(session, "session")->should_cancel = should_cancel != nullptr ? ShouldCancel(forward) : nullptr;
+  });
 }
 
 ulna_status ulna_session_reset(ulna_session* session) {

@@ -235,12 +235,12 @@ Comparison compare(const Graph& graph, std::span<const Tensor> inputs, const Opt
 }
 
 Comparison compare(const std::filesystem::path& path, std::span<const Tensor> inputs, const Options& options) {
-  const Imported imported = import_file(path, options.signature);
-  return within(path.string(), [&] { return compare(imported.graph, inputs, options); });
+  const Imported imported = import_file(path, options);
+  return within_model(path.string(), [&] { return compare(imported.graph, inputs, options); });
 }
 
 Comparison compare(std::span<const std::byte> bytes, std::span<const Tensor> inputs, const Options& options) {
-  return compare(import_model({bytes, {}, options.signature}).graph, inputs, options);
+  return compare(import_bytes(bytes, options).graph, inputs, options);
 }
 
 }  // namespace ulna

@@ -29,7 +29,7 @@ void write_onnx(Imported model, const fs::path& source, const fs::path& target, 
 }  // namespace
 
 void convert(const fs::path& source, const fs::path& target, const ConvertOptions& options) {
-  write_onnx(import_file(source, options.signature), source, target, options);
+  write_onnx(import_file(source, {.signature = options.signature}), source, target, options);
 }
 
 void Builder::save(const fs::path& path, const ConvertOptions& options) const {

@@ -40,7 +40,7 @@ Inspection inspect(const std::filesystem::path& path, const Options& options) {
     backends.insert(backends.begin() + static_cast<ptrdiff_t>(model.backends.preferred_count++),
                     {std::string(kNoBackend), std::make_shared<StandIn>()});
   };
-  const Model model = load(import_file(path, options.signature), options, path.string(), hooks);
+  const Model model = load(import_file(path, options), options, path.string(), hooks);
   return {model, to_dot(*graph, model.placement())};
 }
 

@@ -1,6 +1,7 @@
 #include "api/load.h"
 
 #include "api/backends.h"
+#include "core/budget.h"
 #include "core/system.h"
 #include "runtime/thread_pool.h"
 #include "runtime/widen.h"
@@ -80,6 +81,9 @@ void show_inputs(Graph& graph) {
 void finish_loading(Model::Loaded& model, const Options& options, const LoadHooks& hooks) {
   Graph& graph = model.graph;
   model.threads = resolve_thread_count(options.threads);
+  model.max_memory = options.max_memory;
+  const auto budget = std::make_shared<MemoryBudget>(options.max_memory);
+  const MemoryBudget::Scope counted(budget.get());
   model.debug = options.debug;
   model.backends = make_backends(options);
   settle_hints(graph, options.hints, model.backends, options);
@@ -100,6 +104,14 @@ void finish_loading(Model::Loaded& model, const Options& options, const LoadHook
   require_all_assigned(graph, model.backends);
   model.program = compile(graph, model.backends, hooks.fuses && !options.debug, model.placement);
   if (hooks.warns) warn_of_fallbacks(model.placement);
+}
+
+Imported import_within_limits(std::span<const std::byte> bytes, const std::filesystem::path& folder,
+                              const Options& options) {
+  const std::shared_ptr<MemoryBudget> budget = MemoryBudget::for_import(options.max_memory);
+  const MemoryBudget::Scope counted(budget.get());
+  MemoryBudget::allow_for_file(bytes.size());
+  return import_model({bytes, folder, options.signature, options.max_nodes});
 }
 
 }  // namespace
@@ -133,21 +145,25 @@ Model load(Imported imported, const Options& options, const std::string& name, c
   return Model(std::move(model));
 }
 
-Imported import_file(const std::filesystem::path& path, const std::string& signature) {
+Imported import_file(const std::filesystem::path& path, const Options& options) {
   return within_model(path.string(), [&] {
     const auto file = std::make_shared<MappedFile>(path);
-    Imported imported = import_model({file->bytes(), std::filesystem::absolute(path).parent_path(), signature});
+    Imported imported = import_within_limits(file->bytes(), std::filesystem::absolute(path).parent_path(), options);
     imported.storage.push_back(file);
     return imported;
   });
 }
 
+Imported import_bytes(std::span<const std::byte> bytes, const Options& options) {
+  return within_model("", [&] { return import_within_limits(bytes, {}, options); });
+}
+
 Model Model::load(const std::filesystem::path& path, const Options& options) {
-  return ulna::load(import_file(path, options.signature), options, path.string());
+  return ulna::load(import_file(path, options), options, path.string());
 }
 
 Model Model::load(std::span<const std::byte> bytes, const Options& options) {
-  return ulna::load(within_model("", [&] { return import_model({bytes, {}, options.signature}); }), options);
+  return ulna::load(import_bytes(bytes, options), options);
 }
 
 }  // namespace ulna

@@ -1,9 +1,8 @@
 // The one place that puts the parts together.
 #pragma once
 
-#include <mutex>
-
-#include "core/text.h"
+#include "core/fork.h"
+#include "core/list_error.h"
 #include "formats/import.h"
 #include "optimize/optimize.h"
 #include "runtime/program.h"
@@ -22,7 +21,8 @@ struct LoadHooks {
 };
 
 // The result keeps the file mapped.
-Imported import_file(const std::filesystem::path& path, const std::string& signature);
+Imported import_file(const std::filesystem::path& path, const Options& options);
+Imported import_bytes(std::span<const std::byte> bytes, const Options& options);
 
 // `name` starts every error message, if it is not empty.
 Model load(Imported imported, const Options& options = {}, const std::string& name = "", const LoadHooks& hooks = {});
@@ -38,6 +38,7 @@ struct Model::Loaded {
   // For each state, whether ulna had to choose a dimension of its first value.
   std::vector<bool> is_start_guessed;
   int threads = 1;
+  int64_t max_memory = 0;
   std::function<void(const Observation&)> debug;
   BackendChoice backends;
   std::map<std::string, Precision> granted_precision;
@@ -46,8 +47,11 @@ struct Model::Loaded {
   Program program;
 
   // Sessions for Model::run to borrow. With state there is only one, and the lock is held while it runs.
-  std::mutex mutex;
+  ForkSafeLock lock;
   std::vector<Session> idle_sessions;
+  std::unique_ptr<Session> stateful_session;
+  // In a forked child, the one that a thread of the parent was running. Only its state is sound.
+  const Session* interrupted_session = nullptr;
 };
 
 // Runs `work`, and starts any Error with the model's name. Whatever the file calls its parts, the message is plain
@@ -56,6 +60,8 @@ template <class Work>
 decltype(auto) within_model(const std::string& name, const Work& work) {
   try {
     return work();
+  } catch (const ListError& error) {
+    throw ListError(name.empty() ? "" : name + ": ", error);
   } catch (const Error& error) {
     fail("{}{}{}", printable(name), name.empty() ? "" : ": ", printable(error.what()));
   } catch (const std::bad_alloc&) {

@@ -2,16 +2,14 @@
 
 #include <fmt/args.h>
 
-#include <mutex>
-
+#include "core/fork.h"
 #include "core/log.h"
 #include "core/text.h"
 
 namespace ulna {
 namespace {
 
-std::mutex log_mutex;
-LogCallback log_callback;
+LogCallback log_callback;  // Under brief_mutex.
 
 }  // namespace
 
@@ -22,17 +20,17 @@ std::string detail::format(std::string_view pattern, std::initializer_list<Argum
 }
 
 void set_log_callback(LogCallback callback) {
-  const std::lock_guard lock(log_mutex);
+  const std::lock_guard lock(brief_mutex());
   log_callback.swap(callback);
 }
 
 void offer_log_callback(LogCallback callback) {
-  const std::lock_guard lock(log_mutex);
+  const std::lock_guard lock(brief_mutex());
   if (!log_callback) log_callback.swap(callback);
 }
 
 void log(Severity severity, std::string_view message) {
-  std::unique_lock lock(log_mutex);
+  std::unique_lock lock(brief_mutex());
   const LogCallback callback = log_callback;
   lock.unlock();
   if (callback) callback(severity, printable(message));

@@ -16,6 +16,8 @@
 #include <system_error>
 #include <vector>
 
+#include "core/budget.h"
+#include "core/fork.h"
 #include "ulna/allocator.h"
 #include "ulna/shape.h"
 
@@ -24,8 +26,7 @@ namespace {
 
 std::atomic<std::pmr::memory_resource*> callers_allocator = nullptr;
 
-std::mutex mappings_mutex;
-std::vector<std::span<const std::byte>> mappings;
+std::vector<std::span<const std::byte>> mappings;  // Under brief_mutex.
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -59,13 +60,7 @@ std::shared_ptr<std::byte> allocate_from(std::pmr::memory_resource& allocator, s
   fail("the allocator is out of memory for {} bytes", size);
 }
 
-}  // namespace
-
-std::pmr::memory_resource* set_allocator(std::pmr::memory_resource* allocator) {
-  return callers_allocator.exchange(allocator);
-}
-
-std::shared_ptr<std::byte> allocate(size_t size) {
+std::shared_ptr<std::byte> allocate_uncounted(size_t size) {
   const size_t padded = size + kAlignment;
   if (std::pmr::memory_resource* allocator = callers_allocator) return allocate_from(*allocator, padded);
   const bool is_large = size >= kHugePage;
@@ -74,6 +69,19 @@ std::shared_ptr<std::byte> allocate(size_t size) {
   // Huge pages spare most page faults and TLB misses. Only whole ones, so that none wastes memory.
   if (is_large) madvise(memory, padded / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), std::free};
+}
+
+}  // namespace
+
+std::pmr::memory_resource* set_allocator(std::pmr::memory_resource* allocator) {
+  return callers_allocator.exchange(allocator);
+}
+
+std::shared_ptr<std::byte> allocate(size_t size) {
+  MemoryBudget* budget = MemoryBudget::current();
+  if (budget == nullptr) return allocate_uncounted(size);
+  budget->require_room(size);
+  return budget->count(allocate_uncounted(size), size);
 }
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
@@ -88,7 +96,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   require(is_regular, "is not a regular file");
   require(data != MAP_FAILED, "can't be mapped: {}", cause);
   bytes_ = {static_cast<const std::byte*>(data), size};
-  const std::lock_guard lock(mappings_mutex);
+  const std::lock_guard lock(brief_mutex());
   mappings.push_back(bytes_);
 }
 
@@ -98,7 +106,7 @@ void MappedFile::release(std::span<const std::byte> bytes) {
   const uintptr_t first = (reinterpret_cast<uintptr_t>(bytes.data()) + kUnit - 1) / kUnit * kUnit;
   const uintptr_t last = reinterpret_cast<uintptr_t>(bytes.data() + bytes.size()) / kUnit * kUnit;
   if (first >= last) return;
-  const std::lock_guard lock(mappings_mutex);
+  const std::lock_guard lock(brief_mutex());
   const auto holds = [&](std::span<const std::byte> file) {
     const auto start = reinterpret_cast<uintptr_t>(file.data());
     return first >= start && last <= start + file.size();
@@ -107,7 +115,7 @@ void MappedFile::release(std::span<const std::byte> bytes) {
 }
 
 MappedFile::~MappedFile() {
-  const std::lock_guard lock(mappings_mutex);
+  const std::lock_guard lock(brief_mutex());
   std::erase_if(mappings, [&](std::span<const std::byte> file) { return file.data() == bytes_.data(); });
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }

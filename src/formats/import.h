@@ -16,7 +16,13 @@ struct ImportRequest {
   std::filesystem::path folder = {};
   // A TFLite signature's name. Empty for the first.
   std::string signature = {};
+  int64_t max_nodes = INT64_MAX;
 };
+
+// For every importer, before it translates a node beyond the limit.
+inline void require_node_count(int64_t count, int64_t max_nodes) {
+  require(count <= max_nodes, "the model has more nodes than the limit of {}, which max_nodes sets", max_nodes);
+}
 
 // An operator that can't be translated becomes an ops::Custom, so that all of them can be named at once.
 struct Imported {

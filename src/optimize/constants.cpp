@@ -1,12 +1,15 @@
 // Work that is done once, at load.
 #include "graph/infer.h"
 #include "optimize/rewrite.h"
+#include "ulna/ops/products.h"
 
 namespace ulna::rewrites {
 namespace {
 
 // A result may be twice its inputs, or have so many elements. Beyond that, reading it costs more than making it.
 constexpr int64_t kMostMadeElements = int64_t{1} << 20;
+// So much work uses up the budget for one element, so that a small file can't make for a long load either.
+constexpr int64_t kWorkPerElement = 64;
 
 bool is_worked_out(const Node& node) {
   return std::ranges::all_of(node.outputs, [](const Value* output) { return output->known.has_data(); });
@@ -37,6 +40,21 @@ int64_t growth(const Node& node) {
   return std::max<int64_t>(0, elements(node.outputs) - elements(node.inputs, &node));
 }
 
+// The elements that folding reads and writes, or the multiply-adds of a product.
+int64_t work(const Node& node) {
+  if (is_worked_out(node) || shares_bytes(node)) return 0;
+  const int64_t made = elements(node.outputs);
+  if (made > 0 && node.op.is<ops::MatMul>()) {
+    const Shape& a = node.inputs[0]->shape();
+    return times(made, a[node.op.as<ops::MatMul>()->transpose_a && a.rank() > 1 ? -2 : -1]);
+  }
+  if (made > 0 && (node.op.is<ops::Conv>() || node.op.is<ops::ConvTranspose>()))
+    return times(made, node.inputs[1]->shape().count() / std::max<int64_t>(node.inputs[1]->shape()[0], 1));
+  return node.op.traits().moved.empty() ? plus(made, elements(node.inputs)) : made;
+}
+
+int64_t cost(const Node& node) { return std::max(growth(node), work(node) / kWorkPerElement); }
+
 Value* fold(const Match& m, Patch& patch) {
   Node& node = m.root;
   std::vector<Tensor> tensors;
@@ -46,15 +64,16 @@ Value* fold(const Match& m, Patch& patch) {
     tensors = {node.inputs[0]->known.as(node.output()->type)};
   else
     tensors = evaluate(node, known_inputs(node));
-  m.notes.spare_elements -= growth(node);
+  m.notes.spare_elements -= cost(node);
   std::vector<Value*> results;
   for (const Tensor& tensor : tensors) results.push_back(patch.constant(tensor));
   patch.replace(node, results);
   return nullptr;
 }
 
+// What is not folded is computed in each run, where it can be cancelled.
 constexpr Guard kStaysInBudget{"the model stays small",
-                               [](const Match& m) { return growth(m.root) <= m.notes.spare_elements; }};
+                               [](const Match& m) { return cost(m.root) <= m.notes.spare_elements; }};
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "core/list_error.h"
 #include "graph/control.h"
 #include "graph/hints.h"
 #include "ulna/ops/shapes.h"
@@ -80,10 +81,10 @@ void require_all_assigned(const Graph& graph, const BackendChoice& choice) {
   std::vector<Refusal> refusals;
   collect_refusals(graph, choice, refusals);
   if (refusals.empty()) return;
-  std::string text;
+  std::vector<std::string> lines;
   for (const auto& [reasons, first, count] : refusals)
-    text += format("\n  {}{}: {}", *first, count > 1 ? format(" and {} more", count - 1) : "", reasons);
-  fail("no backend can run these nodes:{}", text);
+    lines.push_back(format("{}{}: {}", *first, count > 1 ? format(" and {} more", count - 1) : "", reasons));
+  throw ListError("no backend can run these nodes:", lines);
 }
 
 }  // namespace ulna

@@ -20,9 +20,11 @@ void Executor::pass(const Tensor& argument, Executor& callee, size_t parameter) 
   callee.set_input(parameter, argument.shape(), argument.bytes());
 }
 
+size_t Executor::branch_of(const Node& node) const { return is_true(values_[node.inputs[0]->id]) ? 0 : 1; }
+
 void Executor::run_if(const Stage& stage, StageState& state, const RunOptions& options) {
   const Node& node = *stage.control;
-  Executor& branch = state.subprograms[is_true(values_[node.inputs[0]->id]) ? 0 : 1];
+  Executor& branch = state.subprograms[branch_of(node)];
   for (size_t slot = 1; slot < node.inputs.size(); ++slot) pass(values_[node.inputs[slot]->id], branch, slot - 1);
   branch.run(options);
   for (size_t i = 0; i < node.outputs.size(); ++i)
@@ -36,7 +38,8 @@ void Executor::run_loop(const Stage& stage, StageState& state, const RunOptions&
   const std::vector<Graph::Port>& parameters = body.program_.graph->inputs();
   state.carried.resize(2 * carried);
   state.stacks.resize(node.outputs.size() - carried);
-  for (std::vector<std::byte>& stack : state.stacks) stack.clear();
+  // The last run's size lets a buffer shrink.
+  for (Stack& stack : state.stacks) stack.buffer.reserve(std::exchange(stack.size, 0));
 
   // Until the loop ends, the outputs hold the carried values.
   for (size_t i = 0; i < carried; ++i) {
@@ -49,6 +52,7 @@ void Executor::run_loop(const Stage& stage, StageState& state, const RunOptions&
   bool goes_on = !node.input(1) || is_true(values_[node.input(1)->id]);
   int64_t iteration = 0;
   for (; iteration < trips && goes_on; ++iteration) {
+    options.poll();
     const auto pass_single = [&](size_t parameter, const void* element) {
       const Shape& shape = parameters[parameter].value->shape();
       body.set_input(parameter, Shape::filled(shape.is_ranked() ? shape.rank() : 0, 1),
@@ -71,15 +75,17 @@ void Executor::run_loop(const Stage& stage, StageState& state, const RunOptions&
       const Shape& earlier = values_[node.outputs[i]->id].shape();
       require(iteration == 0 || earlier.slice(1, earlier.rank()) == result.shape(), "it can't stack {} onto {}",
               result.shape(), earlier);
-      std::vector<std::byte>& stack = state.stacks[i - carried];
-      stack.insert(stack.end(), result.bytes(), result.bytes() + result.byte_size());
-      set_value(node.outputs[i], result.shape().splice(0, 0, {iteration + 1}), stack.data());
+      Stack& stack = state.stacks[i - carried];
+      std::byte* items = stack.buffer.extend(stack.size, stack.size + result.byte_size());
+      std::copy_n(result.bytes(), result.byte_size(), items + stack.size);
+      stack.size += result.byte_size();
+      set_value(node.outputs[i], result.shape().splice(0, 0, {iteration + 1}), items);
     }
     goes_on = is_true(body.output(0));
   }
 
   for (size_t i = carried; i < node.outputs.size(); ++i) {
-    if (!state.stacks[i - carried].empty()) continue;
+    if (state.stacks[i - carried].size > 0) continue;
     Shape shape = iteration > 0 ? values_[node.outputs[i]->id].shape() : node.outputs[i]->shape();
     if (!shape.is_ranked()) shape = {0};
     std::ranges::replace_if(shape, [](int64_t dim) { return !is_known(dim); }, 0);

@@ -9,6 +9,8 @@ namespace {
 constexpr size_t kPlansPerStage = 8;
 constexpr size_t kNegligibleSize = kHugePage;
 constexpr int kUsesBeforeShrinking = 16;
+// In multiply-adds or bytes: about a millisecond of them.
+constexpr int64_t kWorkBetweenPolls = int64_t{1} << 24;
 
 using Clock = std::chrono::steady_clock;
 
@@ -69,6 +71,15 @@ std::byte* Buffer::reserve(size_t size) {
   return memory_.get();
 }
 
+std::byte* Buffer::extend(size_t kept, size_t size) {
+  if (memory_ && size <= capacity_) return memory_.get();
+  std::shared_ptr<std::byte> larger = allocate(size + kept / 2);
+  std::copy_n(memory_.get(), kept, larger.get());
+  memory_ = std::move(larger);
+  capacity_ = size + kept / 2;
+  return memory_.get();
+}
+
 Executor::Executor(const Program& program) : program_(program), buffers_(program.facts.size()) {
   values_.reserve(program.facts.size());
   for (const Value& value : program.graph->all_values())
@@ -93,13 +104,10 @@ void Executor::set_input(size_t index, const Shape& shape, const std::byte* data
 }
 
 void Executor::run(const RunOptions& options, const OutputMemory& memory) {
-  // Stages share the arena, so it is sized for all that have been planned.
   size_t arena_size = 0;
-  for (const StageState& state : stages_)
-    if (!state.plans.empty()) arena_size = std::max(arena_size, state.plans.front().arena_size);
-
   for (size_t index = 0; index < stages_.size(); ++index) {
     const Stage& stage = program_.stages[index];
+    if (index > 0) options.poll();
     if (stage.control != nullptr) {
       within(*stage.control, [&] {
         stage.subprograms.size() == 2 ? run_if(stage, stages_[index], options)
@@ -109,12 +117,26 @@ void Executor::run(const RunOptions& options, const OutputMemory& memory) {
       continue;
     }
     Plan& plan = plan_for(stage, stages_[index], options.threads);
-    std::byte* arena = arena_.reserve(std::max(arena_size, plan.arena_size));
+    // Stages share the arena, so it stays as large as the last whole run needed.
+    arena_size = std::max(arena_size, plan.arena_size);
+    std::byte* arena = arena_.reserve(std::max(arena_size, last_arena_size_));
     if (plan.arena != arena)
       for (const auto& [tensor, offset] : plan.placed) plan.tensors[tensor].rebind(arena + offset);
     plan.arena = arena;
     bind(plan, memory);
     perform(plan, options);
+  }
+  last_arena_size_ = arena_size;
+}
+
+void Executor::release_memory() {
+  std::ranges::fill(buffers_, Buffer());
+  arena_ = {};
+  last_arena_size_ = 0;
+  for (StageState& state : stages_) {
+    state.carried.clear();
+    state.stacks.clear();
+    for (Executor& subprogram : state.subprograms) subprogram.release_memory();
   }
 }
 
@@ -148,7 +170,14 @@ void Executor::perform(const Plan& plan, const RunOptions& options) {
   auto* const arena = const_cast<std::byte*>(plan.arena);
   if (options.debug)
     for (const auto& [value, tensor] : plan.computed) observe(options, value, tensor);
+  int64_t work = 0;
   for (const Plan::Action& action : plan.actions) {
+    if (work > kWorkBetweenPolls) {
+      options.poll();
+      work = 0;
+    }
+    // Most of what a kernel reads and writes lies in the arena.
+    work += action.launch.products + static_cast<int64_t>(plan.arena_size);
     const Call call = {tensors.subspan(action.first_input, action.first_output - action.first_input),
                        tensors.subspan(action.first_output, action.end - action.first_output),
                        workers,

@@ -45,7 +45,8 @@ class Pool {
       shares_[worker].range.store(pack(chunks * worker / workers, chunks * (worker + 1) / workers),
                                   std::memory_order_release);
     job_.number.fetch_add(1);
-    if (sleepers_.load() > 0) wake_all(job_.number);
+    for (int worker = 1; worker < workers; ++worker)
+      if (is_asleep_[worker] != 0 && is_asleep_[worker].exchange(0) != 0) wake_all(is_asleep_[worker]);
 
     work_as(0);
     for (int spins = 1; unfinished_.load(std::memory_order_acquire) > 0; ++spins)
@@ -84,21 +85,28 @@ class Pool {
     unfinished_.fetch_sub(done, std::memory_order_release);
   }
 
-  // Spins, then sleeps, until there is a later job than `seen`.
-  uint32_t await_job(uint32_t seen) {
-    const Clock::time_point deadline = Clock::now() + kSpinTime;
-    for (int spins = 1; job_.number.load(std::memory_order_acquire) == seen; ++spins) {
+  // Spins, then sleeps, until a later job than `seen` wants this worker.
+  uint32_t await_job(int worker, uint32_t seen) {
+    const auto is_wanted = [&] {
+      const uint32_t number = job_.number.load();
+      return std::exchange(seen, number) != number && worker < job_.workers.load(std::memory_order_relaxed);
+    };
+    Clock::time_point deadline = Clock::now() + kSpinTime;
+    for (int spins = 1; !is_wanted(); ++spins) {
       if (spins % kSpinsPerYield != 0) {
         relax();
       } else if (Clock::now() < deadline) {
         yield_core();
       } else {
-        sleepers_.fetch_add(1);
-        sleep_on(job_.number, seen);
-        sleepers_.fetch_sub(1);
+        is_asleep_[worker] = 1;
+        const bool is_just_in_time = is_wanted();
+        if (!is_just_in_time) sleep_on(is_asleep_[worker], 1);
+        is_asleep_[worker] = 0;
+        if (is_just_in_time) break;
+        deadline = Clock::now() + kSpinTime;
       }
     }
-    return job_.number.load(std::memory_order_acquire);
+    return seen;
   }
 
   void start_threads(int workers) {
@@ -107,7 +115,7 @@ class Pool {
         std::thread([this, worker = started_, seen = job_.number.load()]() mutable {
           const KernelFloatMode float_mode;
           while (true) {
-            seen = await_job(seen);
+            seen = await_job(worker, seen);
             work_as(worker);
           }
         }).detach();
@@ -130,8 +138,9 @@ class Pool {
   Share shares_[kMaxThreads];
   alignas(kAlignment) std::atomic<int64_t> unfinished_;
   alignas(kAlignment) std::atomic<bool> is_taken_;
-  std::atomic<int> sleepers_;
   int started_ = 1;
+  // Each worker sleeps on a word of its own, so that a job wakes only those that it needs.
+  alignas(kAlignment) std::atomic<uint32_t> is_asleep_[kMaxThreads];
 };
 
 // Never destroyed, since its threads outlive main. A forked child has none of them, and starts afresh.

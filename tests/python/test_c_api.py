@@ -9,7 +9,7 @@ import pytest
 import ulna
 from tiny import ADD, COUNTER, onnx_bytes, onnx_model
 
-OK, WRONG_CALL, LOAD_FAILED, RUN_FAILED = range(4)
+OK, WRONG_CALL, LOAD_FAILED, RUN_FAILED, CANCELLED = range(5)
 DTYPES = ["float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
 
 # The library that the package has loaded.
@@ -121,6 +121,29 @@ def test_runs_into_the_callers_buffers(make):
     call("session_run_into", session, tensors(A, B), 2, tensors(*results), 2)
     assert results.tolist() == [(A + B).tolist(), (A * B).tolist()]
     call("session_run_into", session, tensors(A[:1], B), 2, tensors(*results), 2, status=RUN_FAILED, cause="its buffer")
+
+
+def test_a_callback_cancels_a_run(make):
+    session, outputs, answer = session_of(make, ADD), (Tensor * 2)(), c.c_int(1)
+    callback = c.CFUNCTYPE(c.c_int, c.POINTER(c.c_int))(lambda user: user[0])
+    call("session_set_cancel_callback", session, callback, c.byref(answer))
+    call("session_run", session, tensors(A, B), 2, outputs, 2, status=CANCELLED, cause="cancelled")
+    call("session_run_into", session, tensors(A, B), 2, tensors(A + 0, A + 0), 2, status=CANCELLED)
+    call("session_set_cancel_callback", session, None, None)
+    call("session_run", session, tensors(A, B), 2, outputs, 2)
+    assert outputs[0].floats() == (A + B).tolist()
+
+
+def test_limits_and_real_time(make):
+    options, content = make("options_create"), onnx_bytes(ADD)
+    call("options_set_threads", options, 1)
+    call("options_set_max_memory", options, 10_000)
+    session = session_of(make, ADD, options)
+    call("session_prepare", session, tensors(A, B), 2)
+    call("session_prepare", session, tensors(A), 1, status=WRONG_CALL, cause="2 inputs")
+    call("session_prepare", session, tensors(np.tile(A, (999, 1)), B), 2, status=RUN_FAILED, cause="max_memory")
+    call("options_set_max_nodes", options, 1)
+    make("model_load_bytes", content, len(content), options, status=LOAD_FAILED, cause="max_nodes")
 
 
 def test_options_and_state(make):

@@ -225,4 +225,4 @@ def test_names_stay_text_in_the_librarys_errors():
     model.graph.node[0].name = model.graph.node[0].op_type = "\x1b[2J\0!"
     with pytest.raises(ulna.Error, match=r'"\\x1b\[2J\\x00!"') as caught:
         ulna.load(model.SerializeToString())
-    assert str(caught.value).isprintable()
+    assert [line.isprintable() for line in str(caught.value).split("\n")] == [True, True]

@@ -263,7 +263,7 @@ def doubling_functions(depth):
         ("y = Elu<alpha = [1]>(x)", "wrong type"),
         ("t = local.Blend(x)  u = Cast<to = 8>(t)  y = Frobnicate(u)", "(?s)local.Blend.*string.*Frobnicate"),
         ('y = local.F(x) } <domain: "local", opset_import: ["local": 1]> F (a) => (b) { b = local.F(a)', "nested"),
-        pytest.param(doubling_functions(40), "expand to more than", id="doubling functions"),
+        pytest.param(doubling_functions(40), "more nodes than the limit", id="doubling functions"),
     ],
 )
 def test_bad_graphs(body, message):

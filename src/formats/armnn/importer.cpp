@@ -230,6 +230,7 @@ Imported import_armnn(const ImportRequest& request) {
   const armnn::File file(request.bytes);
   require(request.signature.empty(), "an Arm NN model has no signature \"{}\"", request.signature);
   require(length(file.network().outputs()) > 0, "it starts like an Arm NN file, but has no outputs");
+  require_node_count(static_cast<int64_t>(length(file.network().layers())), request.max_nodes);
   Imported imported;
   armnn::Importer importer(file, imported.graph);
   imported.metadata["input_ids"] = importer.add_ports(armnn::fb::Kind::Input);

@@ -111,7 +111,7 @@ Imported import_onnx(const ImportRequest& request) {
     log(Severity::warning, format("opset {} is read as opset {}", model.opsets.at(""), onnx::kNewestOpset));
 
   Imported imported;
-  onnx::Translation translation(model, request.folder, imported.graph);
+  onnx::Translation translation(model, request, imported.graph);
   onnx::Scope scope(translation, model.opsets);
   onnx::add_inputs(model.graph, scope, translation.tensors);
   onnx::add_outputs(model.graph, scope.translate(model.graph), imported.graph, translation.tensors);

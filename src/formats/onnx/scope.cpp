@@ -5,9 +5,6 @@
 namespace ulna::onnx {
 namespace {
 
-// For the nodes of subgraphs and functions, on top of the main graph's own.
-constexpr int64_t kMaxInnerNodes = 300'000;
-
 std::string kind_of(const NodeProto& node) {
   return node.domain.empty() ? std::string(node.op_type) : format("{}.{}", node.domain, node.op_type);
 }
@@ -51,8 +48,9 @@ Type declared_type(const ValueInfo& info) {
   return type;
 }
 
-Translation::Translation(const ModelProto& model, const std::filesystem::path& folder, Graph& graph)
-    : main_graph(graph), tensors(folder), nodes_left(std::ssize(model.graph.nodes) + kMaxInnerNodes) {
+Translation::Translation(const ModelProto& model, const ImportRequest& request, Graph& graph)
+    : main_graph(graph), tensors(request.folder), max_nodes(request.max_nodes) {
+  require_node_count(std::ssize(model.graph.nodes), max_nodes);
   for (const FunctionProto& function : model.functions)
     functions[{function.domain, function.name, function.overload}] = &function;
 }
@@ -116,7 +114,7 @@ Bindings Scope::translate(const GraphProto& proto) {
 }
 
 void Scope::translate(const NodeProto& node, const GraphProto& proto) {
-  require(--translation_.nodes_left >= 0, "subgraphs and functions expand to more than {} nodes", kMaxInnerNodes);
+  require_node_count(++translation_.node_count, translation_.max_nodes);
   if (node.outputs.empty()) return;
   const auto opset = opsets_->find(node.domain);
   require(opset != opsets_->end() || !node.domain.empty(), "the file names no opset for the default domain");
@@ -135,7 +133,7 @@ void Scope::translate(const NodeProto& node, const GraphProto& proto) {
   } catch (const NotYetKnown& lack) {
     results = stand_in(lack.what());
   } catch (const Error& fault) {
-    if (translation_.first_custom.empty() || translation_.nodes_left < 0) throw;
+    if (translation_.first_custom.empty() || translation_.node_count > translation_.max_nodes) throw;
     results = stand_in(format("{}, perhaps only since it follows {}", fault.what(), translation_.first_custom));
   }
   for (size_t i = 0; i < node.outputs.size(); ++i)

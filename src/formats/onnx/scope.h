@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "formats/import.h"
 #include "formats/onnx/call.h"
 
 namespace ulna::onnx {
@@ -12,13 +13,14 @@ inline constexpr int64_t kNewestOpset = 27;
 
 // What all scopes of a file share.
 struct Translation {
-  Translation(const ModelProto& model, const std::filesystem::path& folder, Graph& graph);
+  Translation(const ModelProto& model, const ImportRequest& request, Graph& graph);
 
   Graph& main_graph;
   TensorReader tensors;
   std::map<std::array<std::string_view, 3>, const FunctionProto*> functions;  // By domain, name and overload.
   // Functions that call each other can multiply a small file without bound.
-  int64_t nodes_left;
+  int64_t node_count = 0;
+  int64_t max_nodes;
   // The kind of the first ops::Custom. The types that follow one are guesses.
   std::string first_custom;
   // A hidden input that counts the runs, so that each draws other random numbers. Made on demand.

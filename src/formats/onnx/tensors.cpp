@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cstring>
 
+#include "core/budget.h"
+
 namespace ulna::onnx {
 namespace {
 
@@ -23,9 +25,6 @@ constexpr ElementType kElementTypes[] = {
     {"uint2", DType::u8, 2}, {"int2", DType::i8, 2},
 };
 // clang-format on
-
-// A few bytes of a file may not claim more memory than a whole protobuf could hold.
-constexpr size_t kMaxDenseBytes = size_t{1} << 31;
 
 std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
 
@@ -78,7 +77,6 @@ Tensor listed_bytes(const TensorProto& proto, size_t element_size) {
 
 Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) {
   const Type type(values.dtype(), shape);
-  require(type.byte_size() <= kMaxDenseBytes, "a sparse {} is too large", type);
   // An index is either flat, or a row of coordinates.
   const Shape bounds = indices.rank() == 2 ? shape : Shape{shape.count()};
   const std::vector<int64_t> coordinates = indices.integers();
@@ -149,7 +147,10 @@ std::span<const std::byte> TensorReader::external_bytes(const Properties& place,
     const fs::path path = confined(folder_, place.at("location"));
     locations_.emplace(place.at("location"));
     std::shared_ptr<const MappedFile>& file = files_[path];
-    if (!file) file = std::make_shared<const MappedFile>(path);
+    if (!file) {
+      file = std::make_shared<const MappedFile>(path);
+      MemoryBudget::allow_for_file(file->bytes().size());
+    }
     const size_t offset = number_in(place, "offset", 0);
     const size_t length = number_in(place, "length", size);
     const size_t held = file->bytes().size();

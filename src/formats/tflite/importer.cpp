@@ -182,10 +182,14 @@ void close_states(const Importer& importer, const Variables& variables) {
     if (variables.at(number) == state.input) graph.fix_input(place_of(state.input), state.initial);
 }
 
-void translate_model(const File& file, const std::string& signature_name, const TfliteChanges& changes, Graph& graph) {
+void translate_model(const File& file, const ImportRequest& request, const TfliteChanges& changes, Graph& graph) {
+  const std::string& signature_name = request.signature;
   Importer importer{file, graph, kSpareOperators, changes.is_lenient};
+  int64_t operators = 0;
   for (const fb::Subgraph* subgraph : tables(file.model().subgraphs()))
-    importer.operators_left += kRepeats * static_cast<int64_t>(length(subgraph->operators()));
+    operators += static_cast<int64_t>(length(subgraph->operators()));
+  require_node_count(operators, request.max_nodes);
+  importer.operators_left += kRepeats * operators;
   const fb::Signature* signature = choose_signature(file, signature_name);
   const int number = changes.subgraph.value_or(signature != nullptr ? static_cast<int>(signature->subgraph()) : 0);
   Variables variables;
@@ -287,7 +291,7 @@ bool looks_like_tflite(std::span<const std::byte> bytes) {
 Imported import_tflite(const ImportRequest& request, const TfliteChanges& changes) {
   const tflite::File file(request.bytes, changes.buffers);
   Imported imported;
-  tflite::translate_model(file, request.signature, changes, imported.graph);
+  tflite::translate_model(file, request, changes, imported.graph);
   tflite::read_metadata(file, imported);
   return imported;
 }

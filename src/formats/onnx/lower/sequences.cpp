@@ -12,7 +12,7 @@ constexpr int64_t kMaxLength = 4096;
 
 Results as_sequence(const Call& call, Exprs items, DType dtype = DType::f32) {
   require_support(std::ssize(items) <= kMaxLength, "a sequence of more than {} tensors is not supported", kMaxLength);
-  call.scope().translation().nodes_left -= std::ssize(items) / 16;
+  call.scope().translation().node_count += std::ssize(items) / 16;
   return Bindings{Binding::of_sequence(std::move(items), dtype)};
 }
 
