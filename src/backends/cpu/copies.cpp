@@ -58,19 +58,17 @@ void move_elements(const Isa& /*isa*/, const Plane& plane, const std::byte* from
   }
 }
 
+template <int64_t kSize>
 void transpose_plane(const Isa& isa, const Plane& plane, const std::byte* from, std::byte* to) {
-  isa.conversions.transpose(from, plane[1].from_stride / 4, to, plane[0].to_stride / 4, plane[1].count, plane[0].count);
-}
-
-void transpose_byte_plane(const Isa& isa, const Plane& plane, const std::byte* from, std::byte* to) {
-  isa.columns.transpose_bytes(reinterpret_cast<const uint8_t*>(from), plane[1].from_stride,
-                              reinterpret_cast<uint8_t*>(to), plane[0].to_stride, plane[1].count, plane[0].count);
+  const ConvertRoutines& by = isa.conversions;
+  const Transpose transpose = kSize == 1 ? isa.columns.transpose_bytes : kSize == 2 ? by.transpose_words : by.transpose;
+  transpose(from, plane[1].from_stride / kSize, to, plane[0].to_stride / kSize, plane[1].count, plane[0].count);
 }
 
 class FastCopy {
  public:
-  FastCopy(Copy given, const Type& type, int64_t parts)
-      : copy_(simplified(std::move(given))), zero_(zero_element(type)) {
+  FastCopy(Copy given, const Type& type, int64_t parts, int64_t chunks)
+      : copy_(simplified(std::move(given))), zero_(zero_element(type)), parts_(parts) {
     const auto size = static_cast<int64_t>(size_of(type.dtype));
     std::vector<Copy::Axis>& axes = copy_.axes;
     if (axes.size() == 1) axes.insert(axes.begin(), {1, 0, 0});
@@ -79,7 +77,8 @@ class FastCopy {
     copy_.from *= size;
     copy_.to *= size;
     // The outermost axis that is long enough is cut into parts.
-    while (cut_axis_ + 1 < axes.size() && axes[cut_axis_].count < parts * 2 && parts > 1) ++cut_axis_;
+    const int64_t enough = 2 * std::min(parts, std::max<int64_t>(chunks, 8));
+    while (cut_axis_ + 1 < axes.size() && axes[cut_axis_].count < enough && parts > 1) ++cut_axis_;
     if (axes[cut_axis_].count < 256 && cut_axis_ + 1 == axes.size())
       cut_axis_ = std::ranges::max_element(axes.begin(), axes.end() - 1, {}, &Copy::Axis::count) - axes.begin();
     const int64_t count = axes[cut_axis_].count;
@@ -88,7 +87,9 @@ class FastCopy {
 
   // `converted` holds, for each input, where its elements lie in the scratch area, or -1. It may be empty.
   void run(const Isa& isa, const Call& call, const std::vector<int64_t>& converted, int64_t part) const {
-    if (part >= split_.chunks()) return;
+    // An axis with fewer pieces than there are parts spreads them evenly, so that threads still share them.
+    const int64_t piece = part * split_.chunks() / parts_;
+    if (piece == (part + 1) * split_.chunks() / parts_) return;
     std::byte* to = call.out[copy_.output].bytes();
     const std::byte* from = copy_.input == Copy::kZero     ? reinterpret_cast<const std::byte*>(&zero_)
                             : copy_.input == Copy::kOutput ? to
@@ -99,8 +100,8 @@ class FastCopy {
     std::array<Copy::Axis, kMostAxes> axes;
     std::ranges::copy(copy_.axes, axes.begin());
     Copy::Axis& cut = axes[cut_axis_];
-    const int64_t first = split_.start(part);
-    cut.count = split_.start(part + 1) - first;
+    const int64_t first = split_.start(piece);
+    cut.count = split_.start(piece + 1) - first;
     walk(isa, std::span(axes).first(copy_.axes.size()), from + copy_.from + first * cut.from_stride,
          to + copy_.to + first * cut.to_stride);
   }
@@ -125,10 +126,9 @@ class FastCopy {
     if (inner.from_stride == 0 && inner.to_stride == 1)
       return by_size(fill_runs<uint8_t>, fill_runs<uint16_t>, fill_runs<uint32_t>, fill_runs<uint64_t>);
     const auto dense = std::ranges::find(axes, 1, &Copy::Axis::from_stride);
-    if ((size == 4 || size == 1) && inner.to_stride == 1 && dense != axes.end() &&
-        dense->count * inner.count >= kLargePlane) {
+    if (size <= 4 && inner.to_stride == 1 && dense != axes.end() && dense->count * inner.count >= kLargePlane) {
       std::rotate(dense, dense + 1, axes.end() - 1);
-      return size == 4 ? transpose_plane : transpose_byte_plane;
+      return by_size(transpose_plane<1>, transpose_plane<2>, transpose_plane<4>, nullptr);
     }
     return by_size(move_elements<uint8_t>, move_elements<uint16_t>, move_elements<uint32_t>, move_elements<uint64_t>);
   }
@@ -141,6 +141,7 @@ class FastCopy {
 
   Copy copy_;
   uint64_t zero_;
+  int64_t parts_;
   PlaneFn move_;
   size_t cut_axis_ = 0;
   Split split_;
@@ -175,7 +176,7 @@ Launch prepare(const Isa& isa, const Op& op, const std::vector<Conversion>& conv
   std::vector<FastCopy> copies;
   copies.reserve(plain.size());
   for (Copy& copy : plain)
-    copies.emplace_back(std::move(copy), out[0].type(), std::ssize(copies) < first_late ? parts : 1);
+    copies.emplace_back(std::move(copy), out[0].type(), std::ssize(copies) < first_late ? parts : 1, chunks);
 
   ScratchLayout scratch;
   std::vector<int64_t> converted(conversions.empty() ? 0 : in.size(), -1);

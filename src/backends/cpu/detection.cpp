@@ -63,14 +63,18 @@ struct Detector {
   Codec codes, scores, anchors;
 };
 
-void suppress(const Call& call, Candidate* heap, ops::Box* kept) {
+void suppress(const Isa& isa, const Call& call, Candidate* heap, ops::Box* kept) {
   const auto* scores = call.input<float>(1);
   const float iou_threshold = *call.input<float>(3);
   const float score_threshold = *call.input<float>(4);
   Candidate* end = heap;
-  for (int64_t box = 0, boxes = call.in[1].count(); box < boxes; ++box) {
-    *end = {scores[box], box};
-    end += scores[box] > score_threshold ? 1 : 0;
+  constexpr int64_t kBlock = 1024;
+  int32_t above[kBlock + kPadding];
+  for (int64_t first = 0, boxes = call.in[1].count(); first < boxes; first += kBlock) {
+    const int64_t count =
+        isa.rows.list_above(scores + first, std::min(kBlock, boxes - first), 1, score_threshold, above);
+    for (const int32_t i : std::span(above, count))
+      if (scores[first + i] > score_threshold) *end++ = {scores[first + i], first + i};  // Not a NaN.
   }
   for (const Tensor& output : call.out) std::memset(output.bytes(), 0, output.byte_size());
   int32_t count = 0;
@@ -98,12 +102,12 @@ std::optional<Step> suppress_boxes(const Request& request) {
   if (!is_plain(0) || !is_plain(1) || !is_single(3) || !is_single(4) || node.outputs[1]->type.is_quantized() ||
       (sigma && !(sigma->is_constant() && is_single(5) && sigma->known.item<float>() == 0)))
     return std::nullopt;
-  return request.step("suppress boxes", [](Inputs in, Outputs, int) {
+  return request.step("suppress boxes", [&isa = request.isa](Inputs in, Outputs, int) {
     ScratchLayout scratch;
     scratch.add(times(in[1].count(), sizeof(Candidate)));
     const size_t kept_at = scratch.add(times(in[1].count(), sizeof(ops::Box)));
-    const auto run = [kept_at](const Call& call) {
-      suppress(call, at<Candidate>(call.shared_scratch, 0), at<ops::Box>(call.shared_scratch, kept_at));
+    const auto run = [&isa, kept_at](const Call& call) {
+      suppress(isa, call, at<Candidate>(call.shared_scratch, 0), at<ops::Box>(call.shared_scratch, kept_at));
     };
     return Launch{run, scratch.size()};
   });

@@ -1,6 +1,8 @@
 // Gathering and scattering. The indices are first checked and turned into offsets: once, if they are constant.
 #include "ulna/ops/indexing.h"
 
+#include <atomic>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -83,7 +85,6 @@ template <class Index>
 Picks picks_of(const Op& op, const Tensor& data, const Shape& indices) {
   const Shape& shape = data.shape();
   if (const auto* by = op.as<ops::Gather>()) return slices_along<Index>(data, indices, shape.axis(by->axis));
-  if (const auto* by = op.as<ops::GatherElements>()) return elements_along<Index>(data, indices, shape.axis(by->axis));
   if (const auto* by = op.as<ops::ScatterElements>()) return elements_along<Index>(data, indices, shape.axis(by->axis));
   return slices_at<Index>(data, indices, op.is<ops::GatherNd>() ? op.as<ops::GatherNd>()->batch_dims : 0);
 }
@@ -146,6 +147,42 @@ Launch prepare(const Op& op, Inputs in, int threads) {
   return {std::move(run), scratch};
 }
 
+// With an index for each element, a list of offsets would cost more than the moves.
+template <class Index, class T>
+Launch pick_elements(const Shape& data, const Shape& indices, int axis, int threads) {
+  Shape strides = data.strides();
+  const int64_t along = std::exchange(strides[axis], 0);
+  const Shape rows = indices.slice(0, indices.rank() - 1);
+  const Split split = Split::by_cost(rows.count(), 2 * static_cast<double>(indices[-1]), threads);
+  return {[=](const Call& call) {
+    std::atomic<const Index*> wrong = nullptr;
+    split.run(call,
+              [&, along, dim = data[axis], length = indices[-1], step = strides[-1]](int64_t first, int64_t last, int) {
+                Shape row = rows;
+                for (int64_t i = rows.rank() - 1, rest = first; i >= 0; rest /= rows[i--]) row[i] = rest % rows[i];
+                const Index* index = call.input<Index>(1) + first * length;
+                T* __restrict to = call.output<T>() + first * length;
+                for (; first < last; ++first, next_index(row, rows)) {
+                  const T* from = call.input<T>(0) + offset_of(row, strides);
+                  for (const Index* end = index + length; index != end; ++index, from += step) {
+                    const int64_t place = *index + (dim & int64_t{*index} >> 63);
+                    if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(dim)) [[unlikely]]
+                      return wrong.store(index);
+                    *to++ = from[place * along];
+                  }
+                }
+              });
+    if (wrong) refuse(*wrong, data[axis]);
+  }};
+}
+
+template <class Index>
+Launch prepare_elements(const Tensor& data, const Shape& indices, int axis, int threads) {
+  constexpr std::array kBySize = {pick_elements<Index, uint8_t>, pick_elements<Index, uint16_t>,
+                                  pick_elements<Index, uint32_t>, pick_elements<Index, uint64_t>};
+  return kBySize[std::countr_zero(size_of(data.dtype()))](data.shape(), indices, data.shape().axis(axis), threads);
+}
+
 bool has_usual_indices(const Node& node) {
   const DType dtype = node.inputs[1]->type.dtype;
   return dtype == DType::i32 || dtype == DType::i64;
@@ -158,6 +195,11 @@ std::optional<Step> gather(const Request& request) {
   const auto* slices = node.op.as<ops::Gather>();
   if ((slices && slices->batch_dims != 0) || !moves_stored_elements(node) || !has_usual_indices(node))
     return std::nullopt;
+  if (const auto* elements = node.op.as<ops::GatherElements>())
+    return request.step("gather", [axis = elements->axis](Inputs in, Outputs, int threads) {
+      const auto prepare_for = in[1].dtype() == DType::i32 ? prepare_elements<int32_t> : prepare_elements<int64_t>;
+      return prepare_for(in[0], in[1].shape(), axis, threads);
+    });
   return request.step("gather",
                       [&node](Inputs in, Outputs, int threads) { return prepare<true>(node.op, in, threads); });
 }

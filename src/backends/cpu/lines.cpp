@@ -37,40 +37,49 @@ int32_t rank_of(float x, int32_t flip) {
 }
 
 // A key holds the rank above the inverted index. Candidates gather until there are `room`, and then the best `k` stay.
-void find_top(const float* in, const Lines& lines, int64_t k, int64_t room, bool largest, int64_t* keys) {
+void find_top(const Isa& isa, const float* in, const Lines& lines, int64_t k, int64_t room, bool largest,
+              int64_t* keys) {
   const int32_t flip = largest ? 0 : -1;
   const float sign = largest ? 1 : -1;
   int64_t found = 0;
   float bar = NAN;
-  for (int64_t i = 0, length = lines.length, stride = lines.inner; i < length; ++i) {
+  const int64_t stride = lines.inner;
+  const auto consider = [&](int64_t i) {
     const float x = in[i * stride];
-    if (x * sign <= bar) continue;
+    if (x * sign <= bar) return;
     keys[found++] = int64_t{rank_of(x, flip)} * (int64_t{1} << 32) + (UINT32_MAX - i);
-    if (found < room) continue;
+    if (found < room) return;
     std::nth_element(keys, keys + k - 1, keys + found, std::greater());
     found = k;
     bar = in[(UINT32_MAX - static_cast<uint32_t>(keys[k - 1])) * stride] * sign;
-  }
+  };
+  constexpr int64_t kBlock = 512;
+  int32_t above[kBlock + kPadding];
+  for (int64_t first = 0; stride == 1 && first < lines.length; first += kBlock)
+    for (const int32_t i :
+         std::span(above, isa.rows.list_above(in + first, std::min(kBlock, lines.length - first), sign, bar, above)))
+      consider(first + i);
+  for (int64_t i = 0; stride > 1 && i < lines.length; ++i) consider(i);
   std::nth_element(keys, keys + k - 1, keys + found, std::greater());
   std::sort(keys, keys + k, std::greater());
 }
 
-// As the reference does, it sums in doubles.
-void sum_strip(const ops::Accumulate& op, const Lines& lines, const float* from, float* to, int64_t width) {
+// As the reference does, it sums in doubles. With kWidth lines `spacing` apart, their sums don't wait for each other.
+// With 0, it takes `width` neighbours.
+template <int kWidth>
+void sum_lines(const ops::Accumulate& op, const Lines& lines, const float* from, float* to, int64_t width,
+               int64_t spacing) {
   const int64_t step = op.reverse ? -lines.inner : lines.inner;
+  const bool is_exclusive = op.exclusive;
+  double totals[kWidth > 0 ? kWidth : kWidestStrip] = {};
   int64_t at = op.reverse ? (lines.length - 1) * lines.inner : 0;
-  const auto advance = [is_exclusive = op.exclusive](double& total, float x) {
-    const double before = std::exchange(total, total + x);
-    return static_cast<float>(is_exclusive ? before : total);
-  };
-  if (width == 1) {
-    double total = 0;
-    for (int64_t left = lines.length; left > 0; --left, at += step) to[at] = advance(total, from[at]);
-    return;
+  for (int64_t left = lines.length; left > 0; --left, at += step) {
+    for (int64_t i = 0; i < (kWidth > 0 ? kWidth : width); ++i) {
+      const int64_t place = at + i * (kWidth > 0 ? spacing : 1);
+      const double before = std::exchange(totals[i], totals[i] + from[place]);
+      to[place] = static_cast<float>(is_exclusive ? before : totals[i]);
+    }
   }
-  double totals[kWidestStrip] = {};
-  for (int64_t left = lines.length; left > 0; --left, at += step)
-    for (int64_t i = 0; i < width; ++i) to[at + i] = advance(totals[i], from[at + i]);
 }
 
 }  // namespace
@@ -97,18 +106,18 @@ std::optional<Step> arg_reduce(const Request& request) {
 
 std::optional<Step> top_k(const Request& request) {
   const ops::TopK op = *request.node.op.as<ops::TopK>();
-  return float_step(request, "top k", [op](Inputs in, Outputs out, int threads) {
+  return float_step(request, "top k", [op, &isa = request.isa](Inputs in, Outputs out, int threads) {
     const Lines lines(in[0].shape(), op.axis);
     require(lines.length <= INT32_MAX, "an axis of {} is too long to search", lines.length);
     const int64_t k = out[0].shape()[op.axis];
     const int64_t room = std::min(2 * k + 4, lines.length + 1);
     const Split split = Split::by_cost(lines.count, static_cast<double>(lines.length + 100 * k), threads);
-    const auto run = [=](const Call& call) {
+    const auto run = [=, &isa](const Call& call) {
       split.run(call, [&](int64_t first, int64_t last, int worker) {
         auto* keys = call.worker_scratch<int64_t>(worker);
         for (int64_t line = first; line < last; ++line) {
           const float* from = call.input<float>(0) + lines.start(line, lines.length);
-          find_top(from, lines, k, room, op.largest, keys);
+          find_top(isa, from, lines, k, room, op.largest, keys);
           for (int64_t i = 0, at = lines.start(line, k); i < k; ++i, at += lines.inner) {
             const int64_t index = UINT32_MAX - static_cast<uint32_t>(keys[i]);
             call.output<float>(0)[at] = from[index * lines.inner];
@@ -130,9 +139,13 @@ std::optional<Step> accumulate(const Request& request) {
         Split::by_cost(lines.count, static_cast<double>(lines.length) * 2, threads, lines.inner == 1 ? 1 : 16);
     return Launch{[=](const Call& call) {
       split.run(call, [&](int64_t first, int64_t last, int) {
+        const float* from = call.input<float>(0);
+        auto* to = call.output<float>();
+        for (; lines.inner == 1 && first + 4 <= last; first += 4)
+          sum_lines<4>(op, lines, from + first * lines.length, to + first * lines.length, 4, lines.length);
         lines.for_strips(first, last, kWidestStrip, [&](int64_t line, int64_t count) {
           const int64_t at = lines.start(line, lines.length);
-          sum_strip(op, lines, call.input<float>(0) + at, call.output<float>() + at, count);
+          (count == 1 ? sum_lines<1> : sum_lines<0>)(op, lines, from + at, to + at, count, 1);
         });
       });
     }};

@@ -1,6 +1,7 @@
-// Float products of two matrices that are both known only at run time, and attention, which is two of them.
+// Products of two matrices that are both known only at run time, and attention, which is two of them.
 #include <bit>
 
+#include "backends/cpu/byte_panels.h"
 #include "backends/cpu/weights.h"
 #include "backends/cpu/work.h"
 #include "ulna/ops/attention.h"
@@ -90,6 +91,80 @@ Launch prepare_matmul(const Isa& isa, const ops::MatMul& op, const Epilogue& epi
   return {run, 0, scratch.size(), out.count() * size.depth};
 }
 
+bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
+
+// The zero points of `count` lines from `first` on. Plain integers get them from an input, whose list repeats.
+std::span<const int32_t> zeros_of(const Tensor& operand, const Tensor& given, int64_t first, int64_t count,
+                                  int32_t* buffer) {
+  if (operand.type().is_quantized()) return operand.type().quantization->zeros;
+  const int64_t listed = given ? given.count() : 1;
+  const std::span<int32_t> zeros(buffer, listed == 1 ? 1 : count);
+  for (int32_t& zero : zeros) {
+    const auto byte = given ? static_cast<uint8_t>(given.bytes()[first++ % listed]) : uint8_t{0};
+    zero = given && given.dtype() == DType::i8 ? int32_t{static_cast<int8_t>(byte)} : byte;
+  }
+  return zeros;
+}
+
+// Nothing if the sums or their rescaling could leave the range of int32.
+std::optional<Launch> prepare_byte_matmul(const Isa& isa, const ops::MatMul& op, const Epilogue& epilogue, Inputs in,
+                                          const Tensor& out, int threads) {
+  const ops::MatMul::Sizes size = op.sizes(in[kX].shape(), in[kWeights].shape());
+  if (size.depth == 0 || size.depth > BytePanels::kDeepest) return std::nullopt;
+  std::shared_ptr<const Rescaler> rescaler;
+  Padded<int32_t> bias;
+  if (in[kX].type().is_quantized()) {
+    const Encoding& weights = in[kWeights].type();
+    if (!ops::sums_exactly(in[kX].type(), weights, op.column_axis(in[kWeights].shape()), out.type()))
+      return std::nullopt;
+    const ops::Rescaling how = ops::rescaling(in[kX].type(), weights, in[kBias], out.type(), size.columns);
+    const auto [low, high] = std::ranges::minmax(how.biases);
+    const auto largest_sum = static_cast<double>(size.depth * 255 * 255 + std::max(-low, high));
+    if (largest_sum > INT32_MAX || !Rescaler::takes(how, out.type(), largest_sum)) return std::nullopt;
+    rescaler = std::make_shared<const Rescaler>(how, out.type(), epilogue);
+    if (in[kBias]) bias = Padded(std::vector<int32_t>(how.biases.begin(), how.biases.end()));
+  }
+  const bool a_is_transposed = op.transpose_a && size.rows > 1;
+  const bool b_is_transposed = !op.transpose_b && size.columns > 1;
+  const Batched a_matrices(in[kX].shape(), size.batch);
+  const Batched b_matrices(in[kWeights].shape(), size.batch);
+  const BytePanels panels(isa, size.columns, size.depth);
+  const bool rescales_later = rescaler && !rescaler->fuses(size.columns, panels.tile().lanes);
+  const Split split = split_rows(size.batch.count(), size.rows, (size.depth / 4 + 4) * size.columns, threads);
+  const int64_t lines = std::max(kRowsPerBlock, size.columns);
+  ScratchLayout scratch;
+  const size_t packed_at = scratch.add(panels.byte_size());
+  const size_t staged_at = scratch.add(panels.scratch_size(lines));
+  const size_t zeros_at = scratch.add(lines * 4);
+  const size_t sums_at = scratch.add(rescales_later ? (kRowsPerBlock * size.columns + kPadding) * 4 : 0);
+
+  const auto run = [=, &isa](const Call& call) {
+    const Tensor& a = call.in[kX];
+    const Tensor& b = call.in[kWeights];
+    for_row_blocks(split, call, size.rows, [&](int64_t matrix, int64_t row, int64_t rows, bool is_new, std::byte* own) {
+      auto* zeros = at<int32_t>(own, zeros_at);
+      if (is_new)
+        panels.pack({b.bytes() + b_matrices.offset(matrix), b.dtype(), size.columns,
+                     b_is_transposed ? size.columns : size.depth, b_is_transposed,
+                     zeros_of(b, call.in[kWeightZero], 0, size.columns, zeros)},
+                    own + packed_at, own + staged_at);
+      std::byte* to = call.out[0].bytes() + (matrix * size.rows + row) * size.columns * size_of(call.out[0].dtype());
+      TileArgs result = {};
+      result.bias = bias.from();
+      result.c = rescales_later ? own + sums_at : to;
+      result.c_stride = size.columns;
+      result.rescaling = rescaler && !rescales_later ? &rescaler->how() : nullptr;
+      const int64_t start = a_matrices.offset(matrix);
+      panels.multiply({a.bytes() + start + row * (a_is_transposed ? 1 : size.depth), a.dtype(), rows,
+                       a_is_transposed ? size.rows : size.depth, a_is_transposed,
+                       zeros_of(a, call.in[kXZero], start / size.depth + row, rows, zeros)},
+                      own + packed_at, result, own + staged_at);
+      if (rescales_later) isa.conversions.rescale_integers(rescaler->how(), own + sums_at, 0, rows * size.columns, to);
+    });
+  };
+  return Launch{run, 0, scratch.size(), out.count() * size.depth};
+}
+
 // By bits, so that it needs no branch and a hidden NaN leaves no trace.
 void scale_or_fill(const ops::Attention op, const uint8_t* keep, float* scores, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
@@ -155,6 +230,28 @@ std::optional<Step> batched_matmul(const Request& request) {
   step.kernel = {"matmul f32",
                  [&isa = request.isa, op = *node.op.as<ops::MatMul>(), epilogue](Inputs in, Outputs out, int threads) {
                    return prepare_matmul(isa, op, epilogue, in, out[0], threads);
+                 }};
+  return step;
+}
+
+std::optional<Step> byte_matmul(const Request& request) {
+  const Node& node = request.node;
+  const Type& a = node.inputs[kX]->type;
+  const Type& b = node.inputs[kWeights]->type;
+  const Value* bias = node.input(kBias);
+  const auto fits = [&](ProductInput zero, DType dtype) {
+    return !node.input(zero) || node.input(zero)->type.encoding() == Encoding{dtype};
+  };
+  if (!is_byte(a.dtype) || !is_byte(b.dtype) || !fits(kXZero, a.dtype) || !fits(kWeightZero, b.dtype) ||
+      (bias && !(a.is_quantized() && bias->is_constant())) || (!a.is_quantized() && node.output()->type.is_quantized()))
+    return std::nullopt;
+  Step step = request.step();
+  step.inputs = {node.inputs.begin(), node.inputs.end()};
+  const Epilogue epilogue(request, Epilogue::Abilities::none, step);
+  step.kernel = {"matmul int8", [&isa = request.isa, &node, epilogue](Inputs in, Outputs out, int threads) {
+                   std::optional<Launch> launch =
+                       prepare_byte_matmul(isa, *node.op.as<ops::MatMul>(), epilogue, in, out[0], threads);
+                   return launch ? *std::move(launch) : reference_step(node).kernel.prepare(in, out, threads);
                  }};
   return step;
 }

@@ -1,13 +1,9 @@
-// LSTM and GRU layers with the usual activations. Threads share the batch.
+// Recurrent layers. Threads share the batch.
 #include "ulna/ops/recurrent.h"
 
-#include <cmath>
-
+#include "backends/cpu/cells.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/padded.h"
-#include "backends/cpu/panels.h"
 #include "backends/cpu/work.h"
-#include "core/system.h"
 
 namespace ulna::cpu {
 namespace {
@@ -17,59 +13,44 @@ enum Slot : uint8_t { kProjected, kHidden, kCell, kLengths };
 
 struct Layer {
   ops::Sequence sequence;
-  void (*step)(const CellArgs&);
-  float cell_bound;
-  Panels panels;
-  std::shared_ptr<std::byte> weights;
-  Padded<float> bias;
+  Cell cell;
 };
 
-// Every other step goes through the weights backwards, and so starts on those that are still in the cache.
-void multiply(const Layer& layer, const float* hidden, int64_t rows, float* out, bool goes_backwards) {
-  constexpr int64_t kPanelsAtOnce = 4;
-  const Panels& panels = layer.panels;
-  if (rows > 1 || !goes_backwards)
-    return panels.multiply(hidden, panels.steps(), rows, layer.weights.get(), layer.bias.from(), out, panels.columns());
-  const int64_t no_offset = 0;
-  for (int64_t first = (panels.count() - 1) / kPanelsAtOnce * kPanelsAtOnce; first >= 0; first -= kPanelsAtOnce) {
-    TileArgs args = panels.args(layer.weights.get(), first, std::min(first + kPanelsAtOnce, panels.count()));
-    args.a = reinterpret_cast<const std::byte*>(hidden);
-    args.row_offsets = &no_offset;
-    args.rows = 1;
-    args.bias = layer.bias.from(panels.start(first));
-    args.c = out + panels.start(first);
-    panels.tile().multiply(args);
-  }
-}
-
-void run_sequences(const Layer& layer, const Call& call, int64_t first, int64_t last, float* recurrent) {
+// `scratch` holds the cell's spare numbers, and then the recurrent product of each sequence.
+void run_sequences(const Layer& layer, const Call& call, int64_t first, int64_t last, float* scratch) {
   const Shape& shape = call.in[kProjected].shape();
   const int64_t times = shape[layer.sequence.batch_first ? 1 : 0];
   const int64_t batch = shape[layer.sequence.batch_first ? 0 : 1];
-  const int64_t units = layer.panels.steps();
-  const int64_t gates = layer.panels.columns();
+  const Matrix& weights = layer.cell.recurrent;
+  const int64_t units = layer.cell.units;
+  const int64_t width = weights.inputs();
+  float* recurrent = scratch + 4 * units;
   // The last states are worked on where they are wanted.
-  float* hidden = call.output<float>(1);
-  float* cell = call.out.size() > 2 ? call.output<float>(2) : nullptr;
-  for (const auto& [slot, state] : {std::pair(kHidden, hidden), std::pair(kCell, cell)}) {
-    if (state && call.in[slot])
-      std::copy_n(call.input<float>(slot) + first * units, (last - first) * units, state + first * units);
-    else if (state)
-      std::fill(state + first * units, state + last * units, 0.0F);
-  }
+  const auto start = [&](Slot slot, int64_t size) {
+    float* state = call.output<float>(slot);
+    if (call.in[slot])
+      std::copy_n(call.input<float>(slot) + first * size, (last - first) * size, state + first * size);
+    else
+      std::fill(state + first * size, state + last * size, 0.0F);
+    return state;
+  };
+  float* hidden = start(kHidden, width);
+  float* cell = call.out.size() > kCell ? start(kCell, units) : nullptr;
   for (int64_t step = 0; step < times; ++step) {
     const int64_t time = layer.sequence.reverse ? times - 1 - step : step;
-    multiply(layer, hidden + first * units, last - first, recurrent, step % 2 == 1);
+    weights.multiply(hidden + first * width, last - first, recurrent, step % 2 == 1);
     for (int64_t item = first; item < last; ++item) {
       const int64_t place = layer.sequence.batch_first ? item * times + time : time * batch + item;
-      float* to = call.output<float>(0) + place * units;
+      float* to = call.output<float>(0) + place * width;
       if (call.in[kLengths] && time >= call.input<int32_t>(kLengths)[item]) {
-        std::fill_n(to, units, 0.0F);
+        std::fill_n(to, width, 0.0F);
         continue;
       }
-      layer.step({call.input<float>(kProjected) + place * gates, recurrent + (item - first) * gates,
-                  hidden + item * units, cell ? cell + item * units : nullptr, units, layer.cell_bound});
-      std::copy_n(hidden + item * units, units, to);
+      layer.cell.finish(
+          {call.input<float>(kProjected) + place * shape[2], recurrent + (item - first) * weights.outputs(),
+           hidden + item * width, cell ? cell + item * units : nullptr, units, layer.cell.bound},
+          scratch);
+      std::copy_n(hidden + item * width, width, to);
     }
   }
 }
@@ -77,7 +58,7 @@ void run_sequences(const Layer& layer, const Call& call, int64_t first, int64_t 
 Launch prepare(const Layer& layer, const Shape& shape, int threads) {
   const int64_t times = shape[layer.sequence.batch_first ? 1 : 0];
   const int64_t batch = shape[layer.sequence.batch_first ? 0 : 1];
-  const int64_t products = times * layer.panels.columns() * layer.panels.steps();
+  const int64_t products = times * shape[2] * layer.cell.recurrent.inputs();
   const Split split(batch, std::min<int64_t>(threads, chunk_count(static_cast<double>(batch * products) / 4, threads)));
   const auto run = [=, &layer](const Call& call) {
     for (const int32_t length : std::span(call.input<int32_t>(kLengths), call.in[kLengths] ? batch : 0))
@@ -86,7 +67,7 @@ Launch prepare(const Layer& layer, const Shape& shape, int threads) {
       run_sequences(layer, call, first, last, call.worker_scratch<float>(worker));
     });
   };
-  return {run, 0, split.largest() * layer.panels.columns() * sizeof(float), batch * products};
+  return {run, 0, (4 * layer.cell.units + split.largest() * shape[2]) * sizeof(float), batch * products};
 }
 
 }  // namespace
@@ -97,30 +78,28 @@ std::optional<Step> recurrent(const Request& request) {
   const Node& node = request.node;
   const auto* lstm = node.op.as<Lstm>();
   const auto* gru = node.op.as<Gru>();
-  const ops::Sequence sequence = lstm ? lstm->sequence : gru->sequence;
-  const bool is_usual =
-      lstm ? *lstm == Lstm{.sequence = sequence, .cell_clip = lstm->cell_clip} && node.inputs.size() <= Lstm::kPeepholes
-           : *gru == Gru{.sequence = sequence, .reset_after_product = true};
-  const Value* weights = node.inputs[Lstm::kRecurrent];
-  const Value* bias = lstm ? nullptr : node.input(Gru::kRecurrentBias);
+  // An Rnn's inputs are a Gru's first four. All that follow the lengths are weights.
+  const size_t lengths = lstm ? size_t{Lstm::kLengths} : size_t{Gru::kLengths};
   Step step = request.step();
   step.inputs = {node.inputs[Lstm::kProjected], node.input(Lstm::kHidden), lstm ? node.input(Lstm::kCell) : nullptr,
-                 lstm ? node.input(Lstm::kLengths) : node.input(Gru::kLengths)};
+                 node.input(lengths)};
+  for (size_t slot = 0; slot < node.inputs.size(); ++slot) {
+    const Value* weights = slot == Lstm::kRecurrent || slot > lengths ? node.inputs[slot] : nullptr;
+    if (weights && (!weights->is_constant() || weights->known.count() == 0)) return std::nullopt;
+  }
   const auto is_plain = [](const Value* value) { return !value || value->type.dtype == DType::f32; };
-  if (!is_usual || sequence.clip != 0 || !weights->is_constant() || weights->known.count() == 0 ||
-      (bias && !bias->is_constant()) || !std::ranges::all_of(std::span(step.inputs).first(kLengths), is_plain) ||
+  if (!std::ranges::all_of(std::span(step.inputs).first(kLengths), is_plain) ||
       !std::ranges::all_of(step.outputs, is_plain) || step.outputs.size() != (lstm ? 3 : 2) ||
       (step.inputs[kLengths] && step.inputs[kLengths]->type.dtype != DType::i32))
     return std::nullopt;
+  std::optional<Cell> cell = Cell::of(request.isa, node);
+  if (!cell) return std::nullopt;
 
-  const Isa& isa = request.isa;
-  const Panels panels(isa, isa.tiles.floats, weights->shape()[0], weights->shape()[1]);
-  const auto layer = std::make_shared<Layer>(
-      Layer{sequence, lstm ? isa.rows.lstm_cell : isa.rows.gru_cell,
-            lstm && lstm->cell_clip > 0 ? lstm->cell_clip : INFINITY, panels, allocate(panels.byte_size()),
-            Padded(bias ? bias->known.dequantized().read<float>() : std::vector<float>(panels.columns()))});
-  panels.pack(weights->known.dequantized().bytes(), panels.steps(), 1, layer->weights.get());
-  step.kernel = {lstm ? "lstm" : "gru",
+  const ops::Sequence sequence = lstm ? lstm->sequence : gru ? gru->sequence : node.op.as<ops::Rnn>()->sequence;
+  const auto layer = std::make_shared<const Layer>(Layer{sequence, *std::move(cell)});
+  step.kernel = {lstm  ? "lstm"
+                 : gru ? "gru"
+                       : "rnn",
                  [layer](Inputs in, Outputs, int threads) { return prepare(*layer, in[kProjected].shape(), threads); }};
   return step;
 }

@@ -31,24 +31,42 @@ void fold_short_rows(const Isa& isa, const Pass& pass, const float* from, int64_
   }
 }
 
-void run_pass(const Isa& isa, const Pass& pass, const Call& call, const float* from, float* to) {
+// Calls fold(where they start in the input, the first result, how many) for runs of neighbouring results.
+template <class Folder>
+void for_strips(const Pass& pass, const Call& call, const Folder& fold) {
   pass.split.run(call, [&](int64_t first, int64_t last, int) {
-    if (pass.inner == 1 && pass.length <= kShortRow && pass.outer > kShortRow)
-      return fold_short_rows(isa, pass, from + first * pass.length, last - first, to + first);
-    if (pass.inner == 1)
-      return isa.rows.fold_rows(pass.fold, from + first * pass.length, last - first, pass.length, pass.scale,
-                                to + first);
-    while (first < last) {
+    for (int64_t count = 0; first < last; first += count) {
       const int64_t column = first % pass.inner;
-      const int64_t columns = std::min(pass.inner - column, last - first);
-      isa.rows.fold_columns(pass.fold, from + (first - column) * pass.length + column, pass.length, pass.inner, columns,
-                            pass.scale, to + first);
-      first += columns;
+      count = pass.inner == 1 ? last - first : std::min(pass.inner - column, last - first);
+      fold((first - column) * pass.length + column, first, count);
     }
   });
 }
 
-Launch prepare(const Isa& isa, ops::ReduceFn fn, Fold fold, const Shape& shape, const Shape& is_reduced, int threads) {
+void run_pass(const Isa& isa, const Pass& pass, const Call& call, const float* from, float* to) {
+  for_strips(pass, call, [&](int64_t start, int64_t first, int64_t count) {
+    if (pass.inner > 1)
+      isa.rows.fold_columns(pass.fold, from + start, pass.length, pass.inner, count, pass.scale, to + first);
+    else if (pass.length <= kShortRow && pass.outer > kShortRow)
+      fold_short_rows(isa, pass, from + start, count, to + first);
+    else
+      isa.rows.fold_rows(pass.fold, from + start, count, pass.length, pass.scale, to + first);
+  });
+}
+
+void run_byte_pass(const Isa& isa, const Pass& pass, const Call& call, float* to) {
+  const Type& type = call.in[0].type();
+  const int32_t flip = type.dtype == DType::i8 ? 0x80 : 0;
+  for_strips(pass, call, [&](int64_t start, int64_t first, int64_t count) {
+    const ByteOperand from = {call.input<uint8_t>(0) + start, flip, type.zero() + flip, type.scale() * pass.scale};
+    if (pass.inner > 1)
+      isa.rows.fold_byte_columns(pass.fold, from, pass.length, pass.inner, count, to + first);
+    else
+      isa.rows.fold_byte_rows(pass.fold, from, count, pass.length, to + first);
+  });
+}
+
+std::vector<Pass> passes_of(ops::ReduceFn fn, Fold fold, const Shape& shape, const Shape& is_reduced) {
   std::vector<Pass> passes;
   int64_t inner = 1;
   int64_t total = 1;
@@ -65,7 +83,16 @@ Launch prepare(const Isa& isa, ops::ReduceFn fn, Fold fold, const Shape& shape, 
   }
   if (passes.empty()) passes.push_back({1, 1, inner, fold});
   if (fn == ops::ReduceFn::mean) passes.back().scale = 1 / static_cast<float>(total);
+  return passes;
+}
 
+// Bytes are folded as they are stored, unless they would leave most of a vector empty.
+bool folds_bytes(const Type& type, const Pass& first) {
+  return size_of(type.dtype) == 1 && type.scale() > 0 && first.fold != Fold::sum_square && first.length <= 1 << 23 &&
+         (first.inner == 1 ? first.length >= 32 : first.inner >= 16);
+}
+
+Launch prepare(const Isa& isa, ops::ReduceFn fn, std::vector<Pass> passes, int threads) {
   ScratchLayout scratch;
   for (Pass& pass : passes) {
     const int64_t results = pass.outer * pass.inner;
@@ -78,12 +105,25 @@ Launch prepare(const Isa& isa, ops::ReduceFn fn, Fold fold, const Shape& shape, 
     const auto* from = call.input<float>(0);
     for (const Pass& pass : passes) {
       float* to = &pass == &passes.back() ? call.output<float>() : at<float>(call.shared_scratch, pass.result_at);
-      run_pass(isa, pass, call, from, to);
+      if (&pass == passes.data() && call.in[0].dtype() != DType::f32)
+        run_byte_pass(isa, pass, call, to);
+      else
+        run_pass(isa, pass, call, from, to);
       from = to;
     }
     if (root) root({{from, -1}, {}, {}, call.output<float>(), call.out[0].count(), 0, 0});
   };
   return {run, scratch.size()};
+}
+
+// `axes_of` tells, for the inputs, whether each axis is reduced.
+std::optional<Step> reduction(const Request& request, std::string name, ops::ReduceFn fn, Fold fold,
+                              const std::function<Shape(Inputs)>& axes_of) {
+  const auto passes = [=](Inputs in) { return passes_of(fn, fold, in[0].shape(), axes_of(in)); };
+  return float_step(
+      request, std::move(name),
+      [=, &isa = request.isa](Inputs in, Outputs, int threads) { return prepare(isa, fn, passes(in), threads); },
+      [=](Inputs in) { return folds_bytes(in[0].type(), passes(in)[0]); });
 }
 
 }  // namespace
@@ -97,9 +137,7 @@ std::optional<Step> reduce(const Request& request) {
   const ops::Reduce op = *request.node.op.as<ops::Reduce>();
   const auto* found = std::ranges::find(kFolds, op.fn, &std::pair<ReduceFn, Fold>::first);
   if (found == std::end(kFolds)) return std::nullopt;
-  return float_step(request, "reduce", [&isa = request.isa, op, fold = found->second](Inputs in, Outputs, int threads) {
-    return prepare(isa, op.fn, fold, in[0].shape(), op.reduced_axes(in), threads);
-  });
+  return reduction(request, "reduce", op.fn, found->second, [op](Inputs in) { return op.reduced_axes(in); });
 }
 
 // An average over one window that is the whole image is a mean.
@@ -109,10 +147,10 @@ std::optional<Step> whole_image_pool(const Request& request) {
   if (op.fn != ops::PoolFn::average || !x.is_ranked() || x.slice(1, x.rank() - 1) != op.kernel) return std::nullopt;
   for (const ops::WindowAxis& axis : op.window.resolve(x, op.kernel))
     if (axis.output != 1 || axis.pad_begin != 0 || axis.dilation != 1) return std::nullopt;
-  return float_step(request, "pool average", [&isa = request.isa](Inputs in, Outputs, int threads) {
+  return reduction(request, "pool average", ops::ReduceFn::mean, Fold::sum, [](Inputs in) {
     Shape is_reduced = Shape::filled(in[0].rank(), 1);
     is_reduced[0] = is_reduced[-1] = 0;
-    return prepare(isa, ops::ReduceFn::mean, Fold::sum, in[0].shape(), is_reduced, threads);
+    return is_reduced;
   });
 }
 

@@ -1,5 +1,6 @@
 // Transposed convolution: one product gives what each input pixel adds at each tap, and then each output row collects
 // its share.
+#include "backends/cpu/byte_panels.h"
 #include "backends/cpu/weights.h"
 #include "backends/cpu/work.h"
 #include "core/system.h"
@@ -7,6 +8,8 @@
 
 namespace ulna::cpu {
 namespace {
+
+constexpr int64_t kPixelsAtOnce = 96;
 
 struct Packed {
   // Each channel makes one: there is no product, and the input is scaled as it is collected.
@@ -20,7 +23,74 @@ struct Packed {
   FloatFilters filters;
   // Of quantized input, to integers without their zero point.
   Codec reader;
+  // Set if the weights are packed as bytes instead. Their sums become floats too.
+  std::optional<BytePanels> byte_panels = {};
+  Padded<float> ones = {}, zeros = {};
+
+  bool decodes() const { return !reader.is_plain() && !byte_panels; }
+  int64_t group_size() const { return byte_panels ? byte_panels->byte_size() : panels.byte_size(); }
+  int64_t scratch_size() const { return byte_panels ? byte_panels->scratch_size(kPixelsAtOnce) : 0; }
 };
+
+// Puts a group's weights in the order [taps][per_group][depth].
+void order_by_tap(const Packed& packed, const void* weights, int64_t size, int64_t group, void* to) {
+  const int64_t taps = packed.taps, per_group = packed.per_group, depth = packed.depth;
+  copy_strided(
+      std::array<Copy::Axis, 3>{{{taps, depth, per_group * depth}, {per_group, taps * depth, depth}, {depth, 1, 1}}},
+      size, static_cast<const std::byte*>(weights) + group * taps * per_group * depth * size,
+      static_cast<std::byte*>(to));
+}
+
+void pack_bytes(const Isa& isa, const Tensor& weights, Packed& packed) {
+  const int64_t columns = packed.taps * packed.per_group;
+  const BytePanels& panels = packed.byte_panels.emplace(isa, columns, packed.depth);
+  packed.weights = allocate(times(packed.groups, panels.byte_size()));
+  packed.ones = Padded(std::vector(std::max(columns, kPixelsAtOnce), 1.0F));
+  packed.zeros = Padded(std::vector<float>(columns));
+  const std::vector<int32_t>& by_channel = weights.type().quantization->zeros;
+  const std::shared_ptr<std::byte> scratch = allocate(panels.scratch_size(columns));
+  std::vector<std::byte> by_tap(columns * packed.depth);
+  std::vector<int32_t> zeros(columns);
+  for (int64_t group = 0; group < packed.groups; ++group) {
+    order_by_tap(packed, weights.bytes(), 1, group, by_tap.data());
+    for (int64_t i = 0; i < columns; ++i)
+      zeros[i] = by_channel[(group * packed.per_group + i % packed.per_group) % by_channel.size()];
+    panels.pack({by_tap.data(), weights.dtype(), columns, packed.depth, false, zeros},
+                packed.weights.get() + group * panels.byte_size(), scratch.get());
+  }
+}
+
+void pack_floats(const std::vector<float>& weights, Packed& packed) {
+  packed.weights = allocate(times(packed.groups, packed.group_size()));
+  std::vector<float> by_tap(packed.panels.columns() * packed.depth);
+  for (int64_t group = 0; group < packed.groups; ++group) {
+    order_by_tap(packed, weights.data(), 4, group, by_tap.data());
+    packed.panels.pack(by_tap.data(), packed.depth, 1, packed.weights.get() + group * packed.group_size());
+  }
+}
+
+// One group's products for `count` pixels. `x` holds floats, or bytes if the weights do.
+void multiply(const Packed& packed, const Call& call, const void* x, int64_t count, int64_t group, const float* bias,
+              float* to, std::byte* scratch) {
+  const int64_t stride = packed.groups * packed.depth;
+  const int64_t to_stride = packed.groups * packed.panels.columns();
+  const std::byte* weights = packed.weights.get() + group * packed.group_size();
+  to += group * packed.panels.columns();
+  if (!packed.byte_panels)
+    return packed.panels.multiply(static_cast<const float*>(x) + group * packed.depth, stride, count, weights, bias, to,
+                                  to_stride);
+  const Type& type = call.in[kX].type();
+  TileArgs result = {};
+  result.c_stride = to_stride;
+  result.scales = {packed.ones.from(), packed.ones.from()};
+  result.late_bias = bias ? bias : packed.zeros.from();
+  for (int64_t done = 0; done < count; done += kPixelsAtOnce) {
+    result.c = to + done * to_stride;
+    packed.byte_panels->multiply({static_cast<const std::byte*>(x) + done * stride + group * packed.depth, type.dtype,
+                                  std::min(kPixelsAtOnce, count - done), stride, false, type.quantization->zeros},
+                                 weights, result, scratch);
+  }
+}
 
 std::shared_ptr<const Packed> pack(const Isa& isa, const Node& node, int64_t groups, FloatFilters filters) {
   const Shape& shape = node.inputs[kWeights]->shape();
@@ -38,15 +108,11 @@ std::shared_ptr<const Packed> pack(const Isa& isa, const Node& node, int64_t gro
     isa.conversions.transpose(given.data(), taps, packed->filters.weights.data(), groups, groups, taps);
     return packed;
   }
-  packed->weights = allocate(times(groups, panels.byte_size()));
-  std::vector<float> by_tap(panels.columns() * depth);
-  for (int64_t group = 0; group < groups; ++group) {
-    copy_strided(
-        std::array<Copy::Axis, 3>{{{taps, depth, per_group * depth}, {per_group, taps * depth, depth}, {depth, 1, 1}}},
-        4, reinterpret_cast<const std::byte*>(&given[group * taps * per_group * depth]),
-        reinterpret_cast<std::byte*>(by_tap.data()));
-    panels.pack(by_tap.data(), depth, 1, packed->weights.get() + group * panels.byte_size());
-  }
+  const Tensor& stored = node.inputs[kWeights]->known;
+  if (x.is_quantized() && size_of(stored.dtype()) == 1 && depth <= BytePanels::kDeepest)
+    pack_bytes(isa, stored, *packed);
+  else
+    pack_floats(given, *packed);
   if (groups > 1) return packed;
   std::vector<float> bias(panels.columns());
   for (int64_t i = 0; i < std::ssize(bias); ++i) bias[i] = *packed->filters.bias.from(i % per_group);
@@ -125,7 +191,7 @@ Launch prepare_tiling(const Isa& isa, const Packed& packed, const Epilogue& epil
       Split::by_cost(pixels, static_cast<double>(columns * (packed.depth + 4)) / 16, threads, axes[2].input);
   ScratchLayout scratch;
   scratch.add(times(piece, columns * 4));
-  const size_t decoded_at = scratch.add(packed.reader.is_plain() ? 0 : piece * packed.depth * 4);
+  const size_t decoded_at = scratch.add(packed.decodes() ? piece * packed.depth * 4 : packed.scratch_size());
   const size_t spare_at = scratch.add(packed.filters.rescaler ? (piece * run + kPadding) * 4 : 0);
   const auto work = [=, &isa, &packed, &epilogue, spreads = epilogue.prepare(in, out.shape())](const Call& call) {
     split.run(call, [&](int64_t first, int64_t last, int worker) {
@@ -134,12 +200,13 @@ Launch prepare_tiling(const Isa& isa, const Packed& packed, const Epilogue& epil
       for (int64_t count = 0; first < last; first += count) {
         const int64_t line = first / width.input;
         count = std::min(piece, width.input - first % width.input);
-        if (!packed.reader.is_plain())
+        if (packed.decodes())
           packed.reader.decode(call.in[kX].bytes(), first * packed.depth, count * packed.depth,
                                at<float>(own, decoded_at));
-        packed.panels.multiply(
-            packed.reader.is_plain() ? call.input<float>(kX) + first * packed.depth : at<float>(own, decoded_at),
-            packed.depth, count, packed.weights.get(), packed.filters.bias.from(), at<float>(own, 0), columns);
+        multiply(
+            packed, call,
+            packed.decodes() ? own + decoded_at : call.in[kX].bytes() + first * packed.depth * packed.reader.size(),
+            count, 0, packed.filters.bias.from(), at<float>(own, 0), own + decoded_at);
         for (int64_t tap = 0; tap < depth.kernel * height.kernel; ++tap) {
           const int64_t row = (line / height.input * depth.kernel + tap / height.kernel) * height.output +
                               height.reach(line % height.input, tap % height.kernel);
@@ -171,19 +238,21 @@ Launch prepare(const Isa& isa, const Packed& packed, const Epilogue& epilogue, c
   const Split row_split = Split::by_cost(out.count() / row_length, static_cast<double>(row_length), threads);
   ScratchLayout scratch;
   scratch.add(times(pixels, pixel_size * 4));
-  const size_t decoded_at = scratch.add(packed.reader.is_plain() ? 0 : in[kX].count() * 4);
+  const size_t decoded_at = scratch.add(packed.decodes() ? in[kX].count() * 4 : 0);
 
   const auto run = [=, &isa, &packed, &epilogue, spreads = epilogue.prepare(in, out.shape())](const Call& call) {
     auto* products = at<float>(call.shared_scratch, 0);
     auto* decoded = at<float>(call.shared_scratch, decoded_at);
     const float* x = packed.reader.is_plain() ? call.input<float>(kX) : decoded;
-    pixel_split.run(call, [&](int64_t first, int64_t last, int) {
-      if (x == decoded)
+    pixel_split.run(call, [&](int64_t first, int64_t last, int worker) {
+      const void* from = call.in[kX].bytes() + first * depth * packed.reader.size();
+      if (packed.decodes()) {
+        from = decoded + first * depth;
         packed.reader.decode(call.in[kX].bytes(), first * depth, (last - first) * depth, decoded + first * depth);
+      }
       for (int64_t group = 0; group < packed.groups && !packed.is_depthwise(); ++group)
-        packed.panels.multiply(x + first * depth + group * packed.depth, depth, last - first,
-                               packed.weights.get() + group * packed.panels.byte_size(), nullptr,
-                               products + first * pixel_size + group * packed.panels.columns(), pixel_size);
+        multiply(packed, call, from, last - first, group, nullptr, products + first * pixel_size,
+                 call.worker_scratch(worker));
     });
     row_split.run(call, [&](int64_t first, int64_t last, int worker) {
       for (int64_t row = first; row < last; ++row)
@@ -192,7 +261,8 @@ Launch prepare(const Isa& isa, const Packed& packed, const Epilogue& epilogue, c
                   [&](float* to) { collect_row(isa, packed, axes, packed.is_depthwise() ? x : products, row, to); });
     });
   };
-  return {run, scratch.size(), packed.filters.rescaler ? (row_length + kPadding) * sizeof(float) : 0,
+  const int64_t spare_size = packed.filters.rescaler ? (row_length + kPadding) * 4 : 0;
+  return {run, scratch.size(), static_cast<size_t>(std::max(spare_size, packed.scratch_size())),
           pixels * packed.taps * packed.per_group * depth};
 }
 

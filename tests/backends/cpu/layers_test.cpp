@@ -8,6 +8,7 @@
 #include "ulna/ops/quantize.h"
 #include "ulna/ops/reduce.h"
 #include "ulna/ops/resize.h"
+#include "ulna/ops/sample.h"
 #include "ulna/ops/spectral.h"
 
 namespace ulna {
@@ -57,6 +58,20 @@ TEST(CpuLayers, Reductions) {
     const ReduceFn fn =
         trial.one_of({ReduceFn::sum, ReduceFn::mean, ReduceFn::max, ReduceFn::min, ReduceFn::l2, ReduceFn::sum_square});
     return trial.graph.add(ops::Reduce{fn, trial.chance()}, {x, integers(trial.graph, axes)}, x->type);
+  });
+}
+
+TEST(CpuLayers, ReductionsOfStoredBytes) {
+  using ops::ReduceFn;
+  expect_like_reference(80, {"reduce"}, [](Trial& trial) {
+    const Shape shape = {trial.between(1, 5), trial.between(2, 150), trial.between(16, 200)};
+    const Tensor tensor = trial.tensor({trial.bytes(), shape});
+    // Or else each largest and smallest would be the type's own.
+    for (std::byte& byte : std::span(tensor.bytes(), tensor.count()))
+      if (trial.chance(98)) byte = std::byte{0x60};
+    const Shape axes = trial.one_of<Shape>({{1}, {2}, {0, 2}, {0, 1}});
+    const ReduceFn fn = trial.one_of({ReduceFn::sum, ReduceFn::mean, ReduceFn::max, ReduceFn::min});
+    return trial.graph.add(ops::Reduce{fn}, {trial.input(tensor), integers(trial.graph, axes)}, Encoding{DType::f32});
   });
 }
 
@@ -176,6 +191,42 @@ TEST(CpuLayers, Resize) {
   });
 }
 
+// Random numbers from `low` to `high`.
+Value* spread(Trial& trial, const Shape& shape, float low, float high) {
+  const Tensor numbers = trial.tensor({DType::f32, shape});
+  for (float& number : numbers.elements<float>()) number = low + (number + 1) / 2 * (high - low);
+  return trial.input(numbers);
+}
+
+TEST(CpuLayers, GridSample) {
+  using ops::Interpolation;
+  using Outside = ops::GridSample::Outside;
+  using Units = ops::GridSample::Units;
+  expect_like_reference(80, {"grid sample", 1e-5, 1}, [](Trial& trial) {
+    const ops::GridSample op = {trial.one_of({Interpolation::nearest, Interpolation::linear, Interpolation::cubic}),
+                                trial.one_of({Outside::zero, Outside::edge, Outside::reflect}),
+                                trial.one_of({Units::edges, Units::corners, Units::pixels})};
+    const auto axes = trial.one_of({1, 2, 2, 3});
+    const Shape shape = trial.shape(axes, 9).splice(axes, axes, {trial.one_of({1, 3, 16, 70})}).splice(0, 0, {2});
+    Value* x = trial.input({real_or_bytes(trial), shape});
+    Value* grid =
+        spread(trial, {2, trial.between(1, 20), trial.between(1, 20), axes}, -2, op.units == Units::pixels ? 11 : 2);
+    return trial.graph.add(op, {x, grid}, x->type);
+  });
+}
+
+TEST(CpuLayers, RoiAlign) {
+  expect_like_reference(60, {"roi align"}, [](Trial& trial) {
+    const ops::RoiAlign op = {trial.between(1, 7), trial.between(1, 7), trial.between(0, 3),
+                              trial.one_of({1.0F, 0.25F}), trial.chance()};
+    std::vector<int64_t> images(trial.between(1, 12));
+    for (int64_t& image : images) image = trial.between(0, 1);
+    Value* x = trial.input({DType::f32, {2, trial.between(1, 30), trial.between(1, 30), trial.one_of({1, 3, 16, 70})}});
+    Value* boxes = spread(trial, {std::ssize(images), 4}, -4, 34);
+    return trial.graph.add(op, {x, boxes, trial.input(Tensor::list(images))});
+  });
+}
+
 TEST(CpuLayers, Transpose) {
   expect_like_reference(200, {"copy", 0}, [](Trial& trial) {
     Shape shape = small_shape(trial);
@@ -186,6 +237,21 @@ TEST(CpuLayers, Transpose) {
       order = order.splice(place, place, {axis});
     }
     return transpose(trial.graph, any_input(trial, shape), order);
+  });
+}
+
+TEST(CpuLayers, TransposeWithOneShortSide) {
+  expect_like_reference(150, {"copy", 0}, [](Trial& trial) {
+    Shape shape = {trial.between(1, 2), trial.between(2, 17), trial.between(1, 300)};
+    if (trial.chance()) std::swap(shape[1], shape[2]);
+    return transpose(trial.graph, trial.input({trial.one_of({DType::u8, DType::i16, DType::f32}), shape}), {0, 2, 1});
+  });
+}
+
+TEST(CpuLayers, PaddingInBands) {
+  expect_like_reference(20, {"copy", 0}, [](Trial& trial) {
+    Value* x = any_input(trial, {trial.between(2, 40), trial.between(30, 70), trial.between(60, 200)});
+    return trial.graph.add(ops::Pad{}, {x, integers(trial.graph, Shape{0, 1, 2, 0, 2, 1})});
   });
 }
 

@@ -4,7 +4,6 @@
 
 #include "backends/cpu/trial.h"
 #include "ulna/ops/attention.h"
-#include "ulna/ops/recurrent.h"
 
 namespace ulna {
 namespace {
@@ -182,32 +181,6 @@ TEST(CpuProducts, TransposedConvolutionThatTilesOrIsDepthwise) {
   });
 }
 
-TEST(CpuProducts, RecurrentLayers) {
-  for (const bool is_lstm : {true, false}) {
-    expect_like_reference(40, {is_lstm ? "lstm" : "gru"}, [&](Trial& trial) {
-      const ops::Sequence sequence = {trial.chance(), trial.chance()};
-      const int64_t times = trial.between(1, 5);
-      const int64_t batch = trial.between(1, 9);
-      const int64_t units = trial.between(1, 40);
-      const int64_t gates = units * (is_lstm ? 4 : 3);
-      const auto state = [&] { return trial.chance() ? trial.input({DType::f32, {batch, units}}) : nullptr; };
-      std::vector<int32_t> each(batch);
-      for (int32_t& length : each) length = static_cast<int32_t>(trial.between(1, times));
-      Value* lengths = trial.chance() ? trial.input(Tensor::list(each)) : nullptr;
-      Value* x =
-          trial.input({DType::f32, sequence.batch_first ? Shape{batch, times, gates} : Shape{times, batch, gates}});
-      Value* weights = trial.constant({DType::f32, {gates, units}});
-      const Node* node =
-          is_lstm
-              ? trial.graph.add_node(ops::Lstm{.sequence = sequence, .cell_clip = trial.one_of({0.0F, 0.5F})},
-                                     {x, weights, state(), state(), lengths}, {{}, {}, {}})
-              : trial.graph.add_node(ops::Gru{.sequence = sequence, .reset_after_product = true},
-                                     {x, weights, state(), lengths, trial.constant({DType::f32, {gates}})}, {{}, {}});
-      return node->outputs[trial.between(0, std::ssize(node->outputs) - 1)];
-    });
-  }
-}
-
 TEST(CpuProducts, SixteenBitConvolutionIsExact) {
   expect_like_reference(30, {"convolution", 0},
                         [](Trial& trial) { return dense_convolution(trial, trial.quantized(DType::i16)); });
@@ -295,6 +268,59 @@ TEST(CpuProducts, BatchedMatMul) {
     Value* product =
         trial.graph.add(op, {operand(sizes[0], depth, op.transpose_a), operand(depth, sizes[2], op.transpose_b)});
     return product->rank() == 0 ? product : trial.epilogue(product);
+  });
+}
+
+// Two operands of a batched product, given as the model runs.
+std::vector<Value*> byte_operands(Trial& trial, const ops::MatMul& op, const Shape& sizes, const Encoding& a,
+                                  const Encoding& b) {
+  const auto shape = [&](int64_t rows, int64_t columns, bool transposed) {
+    if (transposed) std::swap(rows, columns);
+    return Shape{rows, columns}.splice(0, 0, trial.one_of<Shape>({{}, {3}, {2, 1}, {2, 3}}));
+  };
+  Value* first = trial.input({a, shape(sizes[0], sizes[1], op.transpose_a)});
+  return {first, trial.input({b, shape(sizes[1], sizes[2], op.transpose_b)})};
+}
+
+TEST(CpuProducts, QuantizedBatchedMatMulIsExact) {
+  expect_like_reference(80, {"matmul int8", 0}, [](Trial& trial) {
+    const ops::MatMul op = {trial.chance(), trial.chance()};
+    Shape sizes = trial.shape(3, 90);
+    if (trial.chance(40)) sizes = {sizes[0], round_up(sizes[1], 16), round_up(sizes[2], 16)};
+    const Encoding a = trial.bytes();
+    const Encoding b = trial.bytes();
+    std::vector<Value*> operands = byte_operands(trial, op, sizes, a, b);
+    const Encoding sums = Encoding::quantized(DType::i32, a.scale() * b.scale() * trial.one_of({1.0F, 0.7F}), 0);
+    if (trial.chance(30)) operands.push_back(trial.constant({sums, {sizes[2]}}));
+    const auto range = static_cast<float>(std::sqrt(sizes[1]));
+    return trial.graph.add(op, operands,
+                           trial.one_of({trial.bytes(range), trial.bytes(range), trial.quantized(DType::i16, range),
+                                         Encoding{DType::f32}}));
+  });
+}
+
+TEST(CpuProducts, BatchedMatMulOfPlainBytes) {
+  expect_like_reference(60, {"matmul int8"}, [](Trial& trial) {
+    const ops::MatMul op = {trial.chance(), trial.chance()};
+    const Shape sizes = trial.shape(3, 70);
+    const DType a = trial.one_of({DType::i8, DType::u8});
+    const DType b = trial.one_of({DType::i8, DType::u8});
+    std::vector<Value*> operands = byte_operands(trial, op, sizes, {a}, {b});
+    const int64_t all_rows = op.transpose_a ? sizes[0] : operands[0]->shape().count() / sizes[1];
+    operands.push_back(nullptr);
+    operands.push_back(trial.chance(80) ? trial.input({a, {trial.one_of<int64_t>({1, sizes[0], all_rows})}}) : nullptr);
+    operands.push_back(trial.chance(80) ? trial.input({b, {trial.chance() ? sizes[2] : 1}}) : nullptr);
+    return trial.graph.add(op, operands);
+  });
+}
+
+TEST(CpuProducts, BatchedSumsBeyondInt32AreNotWrapped) {
+  expect_like_reference(1, {.float_error = 0, .may_fall_back = true}, [](Trial& trial) {
+    const auto largest = [&](const Shape& shape) {
+      return trial.input(
+          Tensor::of(std::vector(shape.count(), 255.0), shape).encoded(Encoding::quantized(DType::u8, 1, 0)));
+    };
+    return trial.graph.add(ops::MatMul{}, {largest({1, 34000}), largest({34000, 2})}, Encoding{DType::f32});
   });
 }
 

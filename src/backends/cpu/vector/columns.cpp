@@ -1,5 +1,6 @@
 // Routines that work down the columns of a matrix, with a column in each lane.
 #include "backends/cpu/vector/math.h"
+#include "backends/cpu/vector/transposes.h"
 
 namespace ulna::cpu::ULNA_SET {
 namespace {
@@ -201,58 +202,9 @@ float* fourier(const FourierArgs& args) {
   return arrays[pass % 2];
 }
 
-using Sixteen = hn::Full128<uint8_t>;
-
-// Four perfect shuffles of sixteen rows transpose them.
-ULNA_INLINE void transpose_square(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride) {
-  const Sixteen d;
-  hn::Vec<Sixteen> rows[2][16];
-  ULNA_UNROLL for (int r = 0; r < 16; ++r) rows[0][r] = load(d, from + r * from_stride);
-  ULNA_UNROLL for (int round = 0; round < 4; ++round) {
-    ULNA_UNROLL for (int r = 0; r < 8; ++r) {
-      rows[1 - round % 2][2 * r] = hn::InterleaveLower(d, rows[round % 2][r], rows[round % 2][r + 8]);
-      rows[1 - round % 2][2 * r + 1] = hn::InterleaveUpper(d, rows[round % 2][r], rows[round % 2][r + 8]);
-    }
-  }
-  ULNA_UNROLL for (int r = 0; r < 16; ++r) store(d, rows[0][r], to + r * to_stride);
-}
-
-// The last block of each axis overlaps the one before.
-void transpose_bytes(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride, int64_t rows,
-                     int64_t columns) {
-  const Sixteen d;
-  if (rows >= 16 && columns >= 16) {
-    for (int64_t band = 0; band < rows; band += 64) {
-      for (int64_t next_column = 0; next_column < columns; next_column += 16) {
-        for (int64_t next_row = band; next_row < smaller(band + 64, rows); next_row += 16) {
-          const int64_t row = smaller(next_row, rows - 16);
-          const int64_t column = smaller(next_column, columns - 16);
-          transpose_square(from + row * from_stride + column, from_stride, to + column * to_stride + row, to_stride);
-        }
-      }
-    }
-  } else if (rows == 3 && to_stride == 3 && columns >= 16) {
-    for (int64_t next = 0; next < columns; next += 16) {
-      const int64_t i = smaller(next, columns - 16);
-      hn::StoreInterleaved3(load(d, from + i), load(d, from + from_stride + i), load(d, from + 2 * from_stride + i), d,
-                            to + 3 * i);
-    }
-  } else if (columns == 3 && from_stride == 3 && rows >= 16) {
-    for (int64_t next = 0; next < rows; next += 16) {
-      const int64_t i = smaller(next, rows - 16);
-      hn::Vec<Sixteen> planes[3];
-      hn::LoadInterleaved3(d, from + 3 * i, planes[0], planes[1], planes[2]);
-      ULNA_UNROLL for (int plane = 0; plane < 3; ++plane) store(d, planes[plane], to + plane * to_stride + i);
-    }
-  } else {
-    for (int64_t row = 0; row < rows; ++row)
-      for (int64_t column = 0; column < columns; ++column)
-        to[column * to_stride + row] = from[row * from_stride + column];
-  }
-}
-
 }  // namespace
 
-extern const ColumnRoutines kColumns = {kLanes, find_best, softmax, deviations, standardize, fourier, transpose_bytes};
+extern const ColumnRoutines kColumns = {kLanes,      find_best, softmax,           deviations,
+                                        standardize, fourier,   transpose<uint8_t>};
 
 }  // namespace ulna::cpu::ULNA_SET

@@ -1,5 +1,6 @@
 // Changes of element type and of order.
 #include "backends/cpu/vector/narrow.h"
+#include "backends/cpu/vector/transposes.h"
 
 namespace ulna::cpu::ULNA_SET {
 namespace {
@@ -273,89 +274,10 @@ void look_up(const uint8_t* table, const void* from, void* to, int64_t count) {
   });
 }
 
-// Four columns of as many rows as D has lanes.
-template <class D>
-ULNA_INLINE void transpose_block(D d, const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride) {
-  const hn::Repartition<uint64_t, D> pairs;
-  hn::Vec<D> rows[4];
-  ULNA_UNROLL for (int r = 0; r < 4; ++r) {
-    const hn::Full128<uint32_t> four;
-    if constexpr (hn::MaxLanes(D()) == 4)
-      rows[r] = load(d, from + r * from_stride);
-    else
-      rows[r] = hn::Combine(d, load(four, from + (r + 4) * from_stride), load(four, from + r * from_stride));
-  }
-  ULNA_UNROLL for (int half = 0; half < 2; ++half) {
-    const auto mix = [&](auto a, auto b) ULNA_LAMBDA {
-      return hn::BitCast(pairs, half == 0 ? hn::InterleaveLower(d, a, b) : hn::InterleaveUpper(d, a, b));
-    };
-    const auto top = mix(rows[0], rows[1]);
-    const auto bottom = mix(rows[2], rows[3]);
-    store(d, hn::BitCast(d, hn::InterleaveLower(pairs, top, bottom)), to + 2 * half * to_stride);
-    store(d, hn::BitCast(d, hn::InterleaveUpper(pairs, top, bottom)), to + (2 * half + 1) * to_stride);
-  }
-}
-
-template <int kRows>
-void transpose_rows(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride, int64_t rows,
-                    int64_t columns) {
-  // A band fills whole cache lines of the result: several, if its own rows are close. The last block of each axis
-  // overlaps the one before.
-  const int64_t height = from_stride <= 32 ? 128 : from_stride <= 128 ? 64 : 16;
-  for (int64_t band = 0; band < rows; band += height) {
-    for (int64_t next_column = 0; next_column < columns; next_column += 4) {
-      const int64_t column = smaller(next_column, columns - 4);
-      for (int64_t next_row = band; next_row < smaller(band + height, rows); next_row += kRows) {
-        const int64_t row = smaller(next_row, rows - kRows);
-        transpose_block(hn::CappedTag<uint32_t, kRows>(), from + row * from_stride + column, from_stride,
-                        to + column * to_stride + row, to_stride);
-      }
-    }
-  }
-}
-
-// Two or three planes to pixels, or pixels to planes.
-template <int kPlanes, bool kToPixels>
-void interleave(const uint32_t* from, uint32_t* to, int64_t plane_stride, int64_t count) {
-  const Narrow<uint32_t> d;
-  hn::Vec<Narrow<uint32_t>> v[kPlanes];
-  for (int64_t next = 0; next < count; next += kLanes) {
-    const int64_t i = smaller(next, count - kLanes);
-    if constexpr (kToPixels) {
-      ULNA_UNROLL for (int plane = 0; plane < kPlanes; ++plane) v[plane] = load(d, from + plane * plane_stride + i);
-      if constexpr (kPlanes == 2)
-        hn::StoreInterleaved2(v[0], v[1], d, to + 2 * i);
-      else
-        hn::StoreInterleaved3(v[0], v[1], v[2], d, to + 3 * i);
-    } else {
-      if constexpr (kPlanes == 2)
-        hn::LoadInterleaved2(d, from + 2 * i, v[0], v[1]);
-      else
-        hn::LoadInterleaved3(d, from + 3 * i, v[0], v[1], v[2]);
-      ULNA_UNROLL for (int plane = 0; plane < kPlanes; ++plane) store(d, v[plane], to + plane * plane_stride + i);
-    }
-  }
-}
-
-void transpose(const void* source, int64_t from_stride, void* target, int64_t to_stride, int64_t rows,
-               int64_t columns) {
-  const auto* from = static_cast<const uint32_t*>(source);
-  auto* to = static_cast<uint32_t*>(target);
-  constexpr int kWide = kLanes < 8 ? 4 : 8;
-  if (columns >= 4 && rows >= kWide) return transpose_rows<kWide>(from, from_stride, to, to_stride, rows, columns);
-  if (columns >= 4 && rows >= 4) return transpose_rows<4>(from, from_stride, to, to_stride, rows, columns);
-  if (columns >= kLanes && to_stride == rows && (rows == 2 || rows == 3))
-    return (rows == 2 ? interleave<2, true> : interleave<3, true>)(from, to, from_stride, columns);
-  if (rows >= kLanes && from_stride == columns && (columns == 2 || columns == 3))
-    return (columns == 2 ? interleave<2, false> : interleave<3, false>)(from, to, to_stride, rows);
-  for (int64_t row = 0; row < rows; ++row)
-    for (int64_t column = 0; column < columns; ++column)
-      __builtin_memcpy(to + column * to_stride + row, from + row * from_stride + column, sizeof *to);
-}
-
 }  // namespace
 
-extern const ConvertRoutines kConversions = {rescale<int32_t>, rescale<float>, decoder,    encoder, add_bytes, truncate,
-                                             to_words,         sum_bytes,      flip_bytes, look_up, transpose};
+extern const ConvertRoutines kConversions = {
+    rescale<int32_t>, rescale<float>, decoder,    encoder, add_bytes,           truncate,
+    to_words,         sum_bytes,      flip_bytes, look_up, transpose<uint32_t>, transpose<uint16_t>};
 
 }  // namespace ulna::cpu::ULNA_SET

@@ -217,6 +217,10 @@ struct ByteSums {
   int32_t sum, magnitude;
 };
 
+// to[column * to_stride + row] = from[row * from_stride + column]
+using Transpose = void (*)(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+                           int64_t columns);
+
 struct ConvertRoutines {
   Rescale rescale_integers;
   Rescale rescale_floats;
@@ -233,8 +237,8 @@ struct ConvertRoutines {
   ByteSums (*sum_bytes)(const void* from, DType, int64_t count, int32_t zero);
   void (*flip_bytes)(const void* from, void* to, int64_t count, uint8_t flip);
   void (*look_up)(const uint8_t* table, const void* from, void* to, int64_t count);
-  // to[column * to_stride + row] = from[row * from_stride + column], on elements of four bytes.
-  void (*transpose)(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows, int64_t columns);
+  // On elements of four bytes, and of two.
+  Transpose transpose, transpose_words;
 };
 
 // ---- Functions of single elements. Booleans are 0 and 1. `out` may be one of the operands.
@@ -317,6 +321,11 @@ struct RowRoutines {
   void (*fold_rows)(Fold, const float* in, int64_t rows, int64_t count, float scale, float* out);
   // out[column] = scale * fold of in[:, column]
   void (*fold_columns)(Fold, const float* in, int64_t rows, int64_t stride, int64_t columns, float scale, float* out);
+  // The same on the real numbers of bytes, but for sum_square. The scale is positive, and there are at most 2^23 terms.
+  void (*fold_byte_rows)(Fold, ByteOperand in, int64_t rows, int64_t count, float* out);
+  void (*fold_byte_columns)(Fold, ByteOperand in, int64_t rows, int64_t stride, int64_t columns, float* out);
+  // Writes each i for which in[i] * sign <= bar does not hold, and gives how many there are. `indices` is padded.
+  int64_t (*list_above)(const float* in, int64_t count, float sign, float bar, int32_t* indices);
   // Of beta * in + mask, where the mask may be null.
   void (*softmax)(const float* in, const float* mask, float* out, int64_t count, float beta, bool log);
   void (*normalize)(const NormalizeArgs&);
@@ -357,9 +366,7 @@ struct ColumnRoutines {
   void (*standardize)(const Columns&, const float* means, const float* factors, const float* biases, float* out);
   // Gives the one of the two arrays that holds the result.
   float* (*fourier)(const FourierArgs&);
-  // As ConvertRoutines' transpose, on single bytes.
-  void (*transpose_bytes)(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride, int64_t rows,
-                          int64_t columns);
+  Transpose transpose_bytes;
 };
 
 // ---- Winograd's convolution: 4 x 4 outputs of a 3 x 3 filter from 6 x 6 products

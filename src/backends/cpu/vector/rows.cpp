@@ -99,6 +99,92 @@ void fold_columns(Fold how, const float* in, int64_t rows, int64_t stride, int64
   });
 }
 
+// Bytes are folded as unsigned integers, which is exact.
+template <Fold kFold>
+struct ByteFolder {
+  static constexpr uint8_t kStart = kFold == Fold::min ? 255 : 0;
+  template <class V>
+  ULNA_INLINE static V merge(V a, V b) {
+    return kFold == Fold::max ? hn::Max(a, b) : kFold == Fold::min ? hn::Min(a, b) : a + b;
+  }
+  static int32_t zero_of(const ByteOperand& in, int64_t terms) {
+    return kFold == Fold::sum ? in.zero * static_cast<int32_t>(terms) : in.zero;
+  }
+};
+
+template <Fold kFold>
+ULNA_INLINE int32_t fold_byte_row(const uint8_t* in, int64_t count, uint8_t flip) {
+  using F = ByteFolder<kFold>;
+  const hn::ScalableTag<uint8_t> d;
+  const auto start = hn::Set(d, F::kStart);
+  auto best = start;
+  I32 total = splat(int32_t{F::kStart});
+  for_vectors<4 * kLanes>(count, [&](int64_t i, auto extent) ULNA_LAMBDA {
+    auto bytes = load(d, in + i, extent) ^ hn::Set(d, flip);
+    if constexpr (requires { extent.count; }) bytes = hn::IfThenElse(hn::FirstN(d, extent.count), bytes, start);
+    if constexpr (kFold == Fold::sum)
+      total = total + hn::BitCast(Integers(), hn::SumsOf8(bytes));
+    else
+      best = F::merge(best, bytes);
+  });
+  if (kFold == Fold::sum) return hn::GetLane(hn::SumOfLanes(Integers(), total));
+  ULNA_UNROLL for (int shift = 0; shift < 32; shift += 8) total =
+      F::merge(total, hn::ShiftRightSame(hn::BitCast(Integers(), best), shift) & splat(255));
+  return hn::GetLane(kFold == Fold::max ? hn::MaxOfLanes(Integers(), total) : hn::MinOfLanes(Integers(), total));
+}
+
+void fold_byte_rows(Fold how, ByteOperand in, int64_t rows, int64_t count, float* out) {
+  with_fold(how, [&]<Fold kFold>() {
+    const int32_t zero = ByteFolder<kFold>::zero_of(in, count);
+    for (int64_t row = 0; row < rows && kFold != Fold::sum_square; ++row)
+      out[row] = static_cast<float>(fold_byte_row<kFold>(in.bytes + row * count, count, in.flip) - zero) * in.scale;
+  });
+}
+
+template <Fold kFold, int kVectors, class Extent>
+ULNA_INLINE void fold_byte_strip(ByteOperand in, int64_t rows, int64_t stride, int64_t first, float* out,
+                                 Extent extent) {
+  using F = ByteFolder<kFold>;
+  I32 totals[kVectors];
+  ULNA_UNROLL for (I32& total : totals) total = splat(int32_t{F::kStart});
+  for (int64_t row = 0; row < rows; ++row) {
+    ULNA_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const auto bytes = load(Narrow<uint8_t>(), in.bytes + row * stride + first + v * kLanes, extent);
+      totals[v] = F::merge(totals[v], hn::PromoteTo(Integers(), bytes) ^ splat(in.flip));
+    }
+  }
+  ULNA_UNROLL for (int v = 0; v < kVectors; ++v)
+      store(hn::ConvertTo(Floats(), totals[v] - splat(F::zero_of(in, rows))) * splat(in.scale),
+            out + first + v * kLanes, extent);
+}
+
+// The last vector overlaps the one before.
+void fold_byte_columns(Fold how, ByteOperand in, int64_t rows, int64_t stride, int64_t columns, float* out) {
+  with_fold(how, [&]<Fold kFold>() {
+    if (kFold == Fold::sum_square) return;
+    if (columns < kLanes) return fold_byte_strip<kFold, 1>(in, rows, stride, 0, out, Part{columns});
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= columns; i += 4 * kLanes) fold_byte_strip<kFold, 4>(in, rows, stride, i, out, Whole{});
+    for (; i < columns; i += kLanes)
+      fold_byte_strip<kFold, 1>(in, rows, stride, smaller(i, columns - kLanes), out, Whole{});
+  });
+}
+
+int64_t list_above(const float* in, int64_t count, float sign, float bar, int32_t* indices) {
+  int64_t found = 0;
+  I32 places = hn::Iota(Integers(), 0);
+  for_vectors(count, [&](int64_t i, auto extent) ULNA_LAMBDA {
+    auto above = hn::Not(load(in + i, extent) * splat(sign) <= splat(bar));
+    if constexpr (requires { extent.count; }) above = hn::And(above, hn::FirstN(Floats(), extent.count));
+    if (!hn::AllFalse(Floats(), above)) {
+      store(Integers(), hn::Compress(places, hn::RebindMask(Integers(), above)), indices + found);
+      found += static_cast<int64_t>(hn::CountTrue(Floats(), above));
+    }
+    places = places + splat(kLanes);
+  });
+  return found;
+}
+
 // A NaN needs no care while the top is sought: it reaches every result through the sum.
 template <bool kIsLog, class Scaled>
 ULNA_INLINE void softmax_of(const Scaled& scaled, float* out, int64_t count) {
@@ -285,7 +371,7 @@ void gru_cell(const CellArgs& given) {
 
 }  // namespace
 
-extern const RowRoutines kRows = {fold_rows, fold_columns, softmax,   normalize, local_normalize,
-                                  sample,    accumulate,   lstm_cell, gru_cell};
+extern const RowRoutines kRows = {fold_rows, fold_columns,    fold_byte_rows, fold_byte_columns, list_above, softmax,
+                                  normalize, local_normalize, sample,         accumulate,        lstm_cell,  gru_cell};
 
 }  // namespace ulna::cpu::ULNA_SET

@@ -157,9 +157,8 @@ Results roi_align(const Call& call) {
 // A loop over the pairs of image and class.
 Results non_max_suppression(const Call& call) {
   const Expr scores = call[1], classes = scores.dim(1), count = scores.dim(2);
-  const Exprs halves = call[0].split(2, 2);
-  const Expr boxes = call.flag("center_point_box") ? concat({halves[0] - halves[1] / 2, halves[0] + halves[1] / 2}, 2)
-                                                   : concat({min(halves[0], halves[1]), max(halves[0], halves[1])}, 2);
+  const Exprs halves = call.flag("center_point_box") ? call[0].split(2, 2) : Exprs();
+  const Expr boxes = halves.empty() ? call[0] : concat({halves[0] - halves[1] / 2, halves[0] + halves[1] / 2}, 2);
   const auto setting = [&](size_t slot, double absent, DType dtype) {
     return call.optional(slot) ? call[slot].reshape({}) : scores.number(absent, dtype);
   };
