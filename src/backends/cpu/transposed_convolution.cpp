@@ -127,8 +127,25 @@ int64_t source_of(const ops::WindowAxis& axis, int64_t output, int64_t tap) {
                                                                                              : -1;
 }
 
-void collect_row(const Isa& isa, const Packed& packed, const ops::WindowAxes& axes, const float* products, int64_t row,
-                 float* to) {
+// How many input indices lie before an output index at a tap.
+int64_t inputs_before(const ops::WindowAxis& axis, int64_t output, int64_t tap = 0) {
+  return std::clamp<int64_t>(ceil_div(output - axis.reach(0, tap), axis.stride), 0, axis.input);
+}
+
+// The lines of the input, counted through the batch, among which are all that an output row collects from.
+std::pair<int64_t, int64_t> lines_for(const ops::WindowAxes& axes, int64_t row) {
+  const auto& [depth, height, width] = axes;
+  const int64_t image = row / height.output / depth.output * depth.input * height.input;
+  const bool is_flat = depth.input == 1 && depth.output == 1;
+  const ops::WindowAxis& axis = is_flat ? height : depth;
+  const int64_t index = is_flat ? row % height.output : row / height.output % depth.output;
+  const int64_t lines = is_flat ? 1 : height.input;
+  return {image + inputs_before(axis, index, axis.kernel - 1) * lines, image + inputs_before(axis, index + 1) * lines};
+}
+
+// The products of a line lie at its number modulo `slots`.
+void collect_row(const Isa& isa, const Packed& packed, const ops::WindowAxes& axes, const float* products,
+                 int64_t slots, int64_t row, float* to) {
   const auto& [depth, height, width] = axes;
   const int64_t channels = packed.groups * packed.per_group;
   const int64_t pixel_size = packed.is_depthwise() ? channels : packed.groups * packed.panels.columns();
@@ -139,14 +156,11 @@ void collect_row(const Isa& isa, const Packed& packed, const ops::WindowAxes& ax
     const int64_t z = source_of(depth, row / height.output % depth.output, line_tap / height.kernel);
     const int64_t y = source_of(height, row % height.output, line_tap % height.kernel);
     if (z < 0 || y < 0) continue;
-    const float* line = products + ((row / height.output / depth.output * depth.input + z) * height.input + y) *
+    const float* line = products + ((row / height.output / depth.output * depth.input + z) * height.input + y) % slots *
                                        width.input * pixel_size;
     for (int64_t tap = 0; tap < width.kernel; ++tap) {
-      const auto inputs_before = [&](int64_t output) {
-        return std::clamp<int64_t>(ceil_div(output - width.reach(0, tap), width.stride), 0, width.input);
-      };
-      const int64_t first = inputs_before(0);
-      const int64_t count = inputs_before(width.output) - first;
+      const int64_t first = inputs_before(width, 0, tap);
+      const int64_t count = inputs_before(width, width.output, tap) - first;
       if (count <= 0) continue;
       const int64_t index = line_tap * width.kernel + tap;
       const float* from = line + first * pixel_size;
@@ -233,33 +247,55 @@ Launch prepare(const Isa& isa, const Packed& packed, const Epilogue& epilogue, c
   const int64_t pixels = in[kX].count() / depth;
   const int64_t pixel_size = packed.is_depthwise() ? 0 : packed.groups * packed.panels.columns();
   const int64_t row_length = axes[2].output * out.shape()[-1];
-  const Split pixel_split =
-      Split::by_cost(pixels, static_cast<double>(pixel_size * (packed.depth + 4)) / 16, threads, 24);
-  const Split row_split = Split::by_cost(out.count() / row_length, static_cast<double>(row_length), threads);
+  const int64_t rows = out.count() / row_length;
+  const int64_t width = axes[2].input;
+  // The output is made in bands, whose products stay in the cache.
+  constexpr int64_t kBandBytes = 256 << 10;
+  const int64_t band_pixels =
+      packed.is_depthwise() ? pixels : threads * std::max(kBandBytes / (pixel_size * 4), kPixelsAtOnce);
+  const int64_t band = ceil_div(rows, std::max<int64_t>(pixels / std::max<int64_t>(band_pixels, 1), 1));
+  const auto lines_of_band = [=](int64_t row) {
+    return std::pair(lines_for(axes, row).first, lines_for(axes, std::min(row + band, rows) - 1).second);
+  };
+  int64_t slots = std::max<int64_t>(packed.is_depthwise() && width > 0 ? pixels / width : 0, 1);
+  for (int64_t row = 0; row < rows; row += band)
+    slots = std::max(slots, lines_of_band(row).second - lines_of_band(row).first);
   ScratchLayout scratch;
-  scratch.add(times(pixels, pixel_size * 4));
-  const size_t decoded_at = scratch.add(packed.decodes() ? in[kX].count() * 4 : 0);
+  scratch.add(times(slots * width, pixel_size * 4));
+  const size_t decoded_at = scratch.add(packed.decodes() ? slots * width * depth * 4 : 0);
 
   const auto run = [=, &isa, &packed, &epilogue, spreads = epilogue.prepare(in, out.shape())](const Call& call) {
     auto* products = at<float>(call.shared_scratch, 0);
     auto* decoded = at<float>(call.shared_scratch, decoded_at);
-    const float* x = packed.reader.is_plain() ? call.input<float>(kX) : decoded;
-    pixel_split.run(call, [&](int64_t first, int64_t last, int worker) {
-      const void* from = call.in[kX].bytes() + first * depth * packed.reader.size();
-      if (packed.decodes()) {
-        from = decoded + first * depth;
-        packed.reader.decode(call.in[kX].bytes(), first * depth, (last - first) * depth, decoded + first * depth);
+    const auto make_products = [&](int64_t first, int64_t last, int worker) {
+      for (int64_t count = 0; first < last; first += count) {
+        const int64_t place = first % (slots * width);
+        count = std::min(last - first, slots * width - place);
+        const void* from = call.in[kX].bytes() + first * depth * packed.reader.size();
+        if (packed.decodes()) {
+          from = decoded + place * depth;
+          packed.reader.decode(call.in[kX].bytes(), first * depth, count * depth, decoded + place * depth);
+        }
+        for (int64_t group = 0; group < packed.groups && !packed.is_depthwise(); ++group)
+          multiply(packed, call, from, count, group, nullptr, products + place * pixel_size,
+                   call.worker_scratch(worker));
       }
-      for (int64_t group = 0; group < packed.groups && !packed.is_depthwise(); ++group)
-        multiply(packed, call, from, last - first, group, nullptr, products + first * pixel_size,
-                 call.worker_scratch(worker));
-    });
-    row_split.run(call, [&](int64_t first, int64_t last, int worker) {
-      for (int64_t row = first; row < last; ++row)
-        make_part(isa, packed, epilogue, spreads, call, row * row_length, row_length,
-                  call.worker_scratch<float>(worker),
-                  [&](float* to) { collect_row(isa, packed, axes, packed.is_depthwise() ? x : products, row, to); });
-    });
+    };
+    const float* terms = !packed.is_depthwise() ? products : packed.decodes() ? decoded : call.input<float>(kX);
+    for (int64_t top = 0, done = 0; top < rows; top += band) {
+      const int64_t start = std::max(done, lines_of_band(top).first * width);
+      done = lines_of_band(top).second * width;
+      Split::by_cost(done - start, static_cast<double>(pixel_size * (packed.depth + 4)) / 16, threads, 24)
+          .run(call,
+               [&](int64_t first, int64_t last, int worker) { make_products(start + first, start + last, worker); });
+      Split::by_cost(std::min(band, rows - top), static_cast<double>(row_length), threads)
+          .run(call, [&](int64_t first, int64_t last, int worker) {
+            for (int64_t row = top + first; row < top + last; ++row)
+              make_part(isa, packed, epilogue, spreads, call, row * row_length, row_length,
+                        call.worker_scratch<float>(worker),
+                        [&](float* to) { collect_row(isa, packed, axes, terms, slots, row, to); });
+          });
+    }
   };
   const int64_t spare_size = packed.filters.rescaler ? (row_length + kPadding) * 4 : 0;
   return {run, scratch.size(), static_cast<size_t>(std::max(spare_size, packed.scratch_size())),

@@ -167,6 +167,18 @@ TEST(CpuProducts, TransposedConvolution) {
   });
 }
 
+TEST(CpuProducts, TransposedConvolutionInBands) {
+  expect_like_reference(12, {"transposed convolution"}, [](Trial& trial) {
+    const int64_t rank = trial.one_of({1, 2, 2, 3});
+    const Shape sizes[] = {{9, 130}, {2, trial.between(20, 30), 31}, {2, 9, 7, 11}};
+    const Shape x = sizes[rank - 1].splice(rank + 1, rank + 1, {3});
+    const Shape weights =
+        Shape::filled(rank, rank == 3 ? 3 : 4).splice(rank, rank, {3}).splice(0, 0, {rank == 1 ? 40 : 12});
+    const ops::ConvTranspose op = {random_window(trial, rank), 1, Shape::filled(rank, trial.between(0, 1))};
+    return layer(trial, op, trial.input({trial.chance() ? trial.bytes() : Encoding{DType::f32}, x}), weights, 0);
+  });
+}
+
 TEST(CpuProducts, TransposedConvolutionThatTilesOrIsDepthwise) {
   expect_like_reference(80, {"transposed convolution"}, [](Trial& trial) {
     const int64_t rank = trial.one_of({1, 2, 2, 3});
