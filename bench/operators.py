@@ -66,6 +66,9 @@ class Case:
     def scales(self, *shape: int) -> Array:
         return self._random.uniform(0.005, 0.01, shape)
 
+    def corners(self, limit: int, *shape: int) -> Array:
+        return self._random.random(shape, np.float32) * np.float32(limit)
+
     def indices(self, limit: int, *shape: int) -> str:
         return self.given(self._random.integers(limit, size=shape))
 
@@ -111,6 +114,11 @@ def recurrent(kind: str, gates: int, directions: int = 1, **attributes: Any) -> 
 def suppression(g: Case, n: int) -> str:
     boxes, scores = g.x(1, 40 * n, 4), g.x(1, 4, 40 * n)
     return g("NonMaxSuppression", boxes, scores, [20], [0.5], [1.0])
+
+
+def roi_align(g: Case, n: int) -> str:
+    boxes = g.given(np.sort(g.corners(n, n, 2, 2), axis=1).reshape(n, 4))
+    return g("RoiAlign", g.x(1, 64, n, n), boxes, g.indices(1, n), output_height=7, output_width=7, sampling_ratio=2)
 
 
 def dynamic_lstm(g: Case, n: int) -> str:
@@ -183,6 +191,10 @@ LAYERS: dict[str, Build] = {
 
 FLOAT_ONLY: dict[str, Build] = {
     "lstm_bidirectional": recurrent("LSTM", 4, 2, direction="bidirectional"),
+    "gru_reset_first": recurrent("GRU", 3),
+    "rnn": recurrent("RNN", 1),
+    "grid_sample": lambda g, n: g("GridSample", g.x(1, 32, n, n), g.given(g.corners(2, 1, n, n, 2) - 1)),
+    "roi_align": roi_align,
     "stft": lambda g, n: g("STFT", g.x(1, 160 * n, 1), 160, g.weights(512), onesided=1),
     "resize_cubic": lambda g, n: g("Resize", g.x(1, 3, n, n), "", [1.0, 1.0, 2.0, 2.0], mode="cubic"),
     "gelu": lambda g, n: g("Gelu", g.x(n * n, 64)),
@@ -205,6 +217,9 @@ FLOAT_ONLY: dict[str, Build] = {
     "gather_elements": lambda g, n: g("GatherElements", g.x(2 * n, 256), g.indices(256, 2 * n, 128), axis=1),
     "gather_nd": lambda g, n: g("GatherND", g.x(n, n, 16), g.indices(n, n * n // 2, 2)),
     "scatter_nd": lambda g, n: g("ScatterND", g.x(n * n, 16), g.shuffled(n * n), g.x(n * n // 2, 16)),
+    "scatter_add": lambda g, n: g(
+        "ScatterElements", g.x(4 * n, 64), g.indices(4 * n, 16 * n, 64), g.x(16 * n, 64), reduction="add"
+    ),
     "fft": lambda g, n: g("DFT", g.x(n, 512, 1), onesided=1),
     "fft_400": lambda g, n: g("DFT", g.x(n, 400, 1), onesided=1),
     "dynamic_quantize": lambda g, n: g("DynamicQuantizeLinear", g.x(2 * n, 384), outputs=3),

@@ -33,6 +33,8 @@ TEST(Indexing, GathersAndScatters) {
   check_refused({
       {"index 2 is outside an axis of 2", Gather{}, {x, ints({2})}},
       {"index -4 is outside", GatherNd{}, {x, ints({0, -4})}},
+      {"index 3 is outside an axis of 3", GatherElements{1}, {x, ints({2, 1}, {0, 3})}},
+      {"index -4 is outside an axis of 3", GatherElements{1}, {x, ints({2, 1}, {-3, -4})}},
       {"must be of integers", Gather{}, {x, floats({0})}},
       {"do not share", Gather{1, 1}, {x, ints({0, 0, 0})}},
       {"reach outside", GatherElements{}, {x, ints({1, 4}, {0, 0, 0, 0})}},

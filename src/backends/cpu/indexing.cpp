@@ -118,8 +118,18 @@ void move_slices(const Picks& picks, const int64_t* offsets, std::byte* data, st
   }
 }
 
+// As move_slices does for a scatter, whose data is one block, but it adds floats.
+void add_slices(const Picks& picks, const int64_t* offsets, std::byte* data, std::byte* list, int64_t first,
+                int64_t last) {
+  const int64_t length = picks.slice_size / 4;
+  for (int64_t pick = first; pick < last; ++pick) {
+    float* sums = at<float>(data, offsets[pick]);
+    std::transform(sums, sums + length, at<float>(list, pick * picks.slice_size), sums, std::plus());
+  }
+}
+
 template <bool kGathers>
-Launch prepare(const Op& op, Inputs in, int threads) {
+Launch prepare(const Op& op, bool adds, Inputs in, int threads) {
   Picks picks = (in[1].dtype() == DType::i32 ? picks_of<int32_t> : picks_of<int64_t>)(op, in[0], in[1].shape());
   std::vector<int64_t> fixed(in[1].has_data() ? picks.count : 0);
   if (!fixed.empty()) {
@@ -127,7 +137,8 @@ Launch prepare(const Op& op, Inputs in, int threads) {
     join_neighbours(picks, fixed);
   }
   const int64_t size = picks.slice_size;
-  const auto move = size == 1   ? move_slices<kGathers, 1>
+  const auto move = adds        ? add_slices
+                    : size == 1 ? move_slices<kGathers, 1>
                     : size == 4 ? move_slices<kGathers, 4>
                     : size == 8 ? move_slices<kGathers, 8>
                                 : move_slices<kGathers, 0>;
@@ -164,10 +175,13 @@ Launch pick_elements(const Shape& data, const Shape& indices, int axis, int thre
                 T* __restrict to = call.output<T>() + first * length;
                 for (; first < last; ++first, next_index(row, rows)) {
                   const T* from = call.input<T>(0) + offset_of(row, strides);
-                  for (const Index* end = index + length; index != end; ++index, from += step) {
-                    const int64_t place = *index + (dim & int64_t{*index} >> 63);
-                    if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(dim)) [[unlikely]]
-                      return wrong.store(index);
+#pragma GCC unroll 4
+                  for (int64_t i = 0; i < length; ++i, ++index, from += step) {
+                    int64_t place = *index;
+                    if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(dim)) [[unlikely]] {
+                      if (place >= 0 || place < -dim) return wrong.store(index);
+                      place += dim;
+                    }
                     *to++ = from[place * along];
                   }
                 }
@@ -201,19 +215,21 @@ std::optional<Step> gather(const Request& request) {
       return prepare_for(in[0], in[1].shape(), axis, threads);
     });
   return request.step("gather",
-                      [&node](Inputs in, Outputs, int threads) { return prepare<true>(node.op, in, threads); });
+                      [&node](Inputs in, Outputs, int threads) { return prepare<true>(node.op, false, in, threads); });
 }
 
 std::optional<Step> scatter(const Request& request) {
   const Node& node = request.node;
   const auto* elements = node.op.as<ops::ScatterElements>();
   const Encoding& result = node.output()->type;
-  if ((elements ? elements->combine : node.op.as<ops::ScatterNd>()->combine) != ops::Combine::replace ||
-      !has_usual_indices(node) || node.inputs[0]->type.encoding() != result ||
-      node.inputs[2]->type.encoding() != result || (result.is_quantized() && !result.is_quantized_per_tensor()))
+  const ops::Combine combine = elements ? elements->combine : node.op.as<ops::ScatterNd>()->combine;
+  const bool adds = combine == ops::Combine::add && result.dtype == DType::f32;
+  if ((combine != ops::Combine::replace && !adds) || !has_usual_indices(node) ||
+      node.inputs[0]->type.encoding() != result || node.inputs[2]->type.encoding() != result ||
+      (result.is_quantized() && !result.is_quantized_per_tensor()))
     return std::nullopt;
-  return request.step("scatter",
-                      [&node](Inputs in, Outputs, int threads) { return prepare<false>(node.op, in, threads); });
+  return request.step(
+      "scatter", [&node, adds](Inputs in, Outputs, int threads) { return prepare<false>(node.op, adds, in, threads); });
 }
 
 }  // namespace ulna::cpu

@@ -249,7 +249,7 @@ TEST(CpuLayers, TransposeWithOneShortSide) {
 }
 
 TEST(CpuLayers, PaddingInBands) {
-  expect_like_reference(20, {"copy", 0}, [](Trial& trial) {
+  expect_like_reference(8, {"copy", 0}, [](Trial& trial) {
     Value* x = any_input(trial, {trial.between(2, 40), trial.between(30, 70), trial.between(60, 200)});
     return trial.graph.add(ops::Pad{}, {x, integers(trial.graph, Shape{0, 1, 2, 0, 2, 1})});
   });

@@ -61,6 +61,20 @@ TEST(CpuSearches, GathersAndScatters) {
   }
 }
 
+TEST(CpuSearches, ScattersThatAdd) {
+  expect_like_reference(40, {"scatter"}, [](Trial& trial) {
+    const Shape shape = trial.shape(2, 40);
+    const Shape picked = {trial.between(1, 90), shape[1]};
+    Value* x = trial.input({DType::f32, shape});
+    Value* updates = trial.input({DType::f32, picked});
+    if (trial.chance())
+      return trial.graph.add(ops::ScatterNd{ops::Combine::add},
+                             {x, indices(trial, {picked[0], 1}, {shape[0]}), updates});
+    return trial.graph.add(ops::ScatterElements{0, ops::Combine::add},
+                           {x, indices(trial, picked, {shape[0]}), updates});
+  });
+}
+
 TEST(CpuSearches, ArgReduce) {
   expect_like_reference(150, {"arg reduce"}, [](Trial& trial) {
     Value* x = contenders(trial);

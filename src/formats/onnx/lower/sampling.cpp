@@ -168,13 +168,20 @@ Results non_max_suppression(const Call& call) {
   const Expr overlap = max(next, std::numeric_limits<float>::min());
 
   const Expr pairs = scores.dim(0) * classes;
-  const Exprs captured = {boxes,   scores.reshape({pairs, count}),     most,
-                          overlap, setting(4, -kInfinity, DType::f32), classes.reshape({})};
+  // Picking an image would copy its boxes for each class.
+  const Shape& shape = scores.type().shape;
+  const bool is_one_image = shape.is_ranked() && shape[0] == 1;
+  const Exprs captured = {is_one_image ? boxes.gather(0, 0) : boxes,
+                          scores.reshape({pairs, count}),
+                          most,
+                          overlap,
+                          setting(4, -kInfinity, DType::f32),
+                          classes.reshape({})};
   const Expr kept =
       loop(call, {pairs, {}, {}, captured},
-           [](const LoopInputs& in) -> Exprs {
+           [is_one_image](const LoopInputs& in) -> Exprs {
              const Exprs& it = in.captured;
-             const Expr image = it[0].gather(0, in.iteration / it[5]);
+             const Expr image = is_one_image ? it[0] : it[0].gather(0, in.iteration / it[5]);
              const Exprs found =
                  image.apply_for(3, ops::SuppressBoxes{}, {it[1].gather(0, in.iteration), it[2], it[3], it[4]});
              return {in.condition, (it[2].iota() < found[2].cast(DType::i64)).select(found[0].cast(DType::i64), -1)};
