@@ -6,8 +6,6 @@
 namespace ulna::cpu {
 namespace {
 
-constexpr int64_t kNoOffset = 0;
-
 template <size_t kBytes>
 void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t rows) {
   for (int64_t row = 0; row < rows; ++row) std::memcpy(to + row * kBytes, from + row * from_stride, kBytes);

@@ -5,6 +5,9 @@
 
 namespace ulna::cpu {
 
+// The tap offsets of a product with one tap.
+inline constexpr int64_t kNoOffset = 0;
+
 class Panels {
  public:
   // A step is four bytes of a column.

@@ -9,8 +9,6 @@
 namespace ulna::cpu {
 namespace {
 
-constexpr int64_t kNoOffset = 0;
-
 // Calls visit(panel, its columns one after another), which may be unaligned.
 template <class Visit>
 void for_panels(const Isa& isa, const Tensor& weights, bool is_transposed, const Panels& panels, const Visit& visit) {
@@ -27,23 +25,54 @@ void for_panels(const Isa& isa, const Tensor& weights, bool is_transposed, const
   }
 }
 
-// Errors follow the sizes of whole rows, so each input is scaled by a power of two to the size of its weights, and they
-// to the size of the others. Mixed signs keep the sums over pairs from growing.
-std::vector<float> input_factors(const Isa& isa, const Tensor& weights, bool is_transposed, const Panels& panels) {
+// For each input: its shares of the columns' squares, summed, and its largest weight in magnitude.
+struct InputSizes {
+  std::vector<float> shares, peaks;
+};
+
+InputSizes input_sizes(const Isa& isa, const Tensor& weights, bool is_transposed, const Panels& panels) {
   const int64_t depth = weights.count() / panels.columns();
-  std::vector<float> factors(depth + kPadding);
+  InputSizes sizes = {std::vector<float>(depth + kPadding), std::vector<float>(depth)};
+  std::vector<float> highs(depth), lows(depth);
   for_panels(isa, weights, is_transposed, panels, [&](int64_t panel, const float* columns) {
     for (int64_t i = 0; i < panels.width(panel); ++i)
-      isa.recoders.add_shares(columns + i * depth, depth, factors.data());
+      isa.recoders.add_shares(columns + i * depth, depth, sizes.shares.data());
+    isa.rows.fold_columns(Fold::max, columns, panels.width(panel), depth, depth, 1, highs.data());
+    isa.rows.fold_columns(Fold::min, columns, panels.width(panel), depth, depth, 1, lows.data());
+    for (int64_t k = 0; k < depth; ++k) sizes.peaks[k] = std::max(sizes.peaks[k], std::max(highs[k], -lows[k]));
   });
-  factors.resize(depth);
-  const float usual = static_cast<float>(panels.columns()) / static_cast<float>(depth);
+  sizes.shares.resize(depth);
+  return sizes;
+}
+
+// Rounds down, but not below 2^-50.
+float power_of_two(float x) {
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(std::max(x, 0x1p-50F)) & 0x7f800000);
+}
+
+// Errors follow the sizes of whole rows, so each input is scaled by a power of two to the size of its weights, and they
+// to the size of the others.
+std::vector<float> input_factors(std::vector<float> shares, int64_t columns) {
+  const float usual = static_cast<float>(columns) / static_cast<float>(shares.size());
+  for (float& share : shares) share = power_of_two(std::sqrt(2 * share / usual));
+  return shares;
+}
+
+// An input whose scaled weights are all far below the others' would add more to the errors than to any result. Shares
+// miss that beside a dead column, and beside a lone huge weight.
+void lower_to_peaks(std::vector<float>& factors, const std::vector<float>& peaks) {
+  double squares = 0;
+  for (size_t k = 0; k < peaks.size(); ++k) squares += std::pow(double{peaks[k]} / factors[k], 2);
+  const auto least = static_cast<float>(std::sqrt(squares / static_cast<double>(peaks.size())) / 4);
+  for (size_t k = 0; k < peaks.size(); ++k) factors[k] = std::min(factors[k], power_of_two(peaks[k] / least));
+}
+
+// It keeps the sums over pairs from growing.
+void mix_signs(std::vector<float>& factors) {
   for (uint32_t noise = 1; float& factor : factors) {
     noise = noise * 1664525 + 1013904223;
-    const float size = std::sqrt(2 * factor / usual + 0x1p-100F);
-    factor = std::bit_cast<float>((std::bit_cast<uint32_t>(size) & 0x7f800000) | (noise & 0x80000000));
+    if (noise >> 31 != 0) factor = -factor;
   }
-  return factors;
 }
 
 // Where many weights are next to nothing, as in a filter bank, a small result may stand beside large inputs.
@@ -57,7 +86,7 @@ bool is_dense(const Tensor& weights, bool is_transposed, const std::vector<float
     const int64_t column = sample * columns / kSamples;
     for (int64_t k = 0; k < depth; ++k) {
       std::memcpy(&sizes[k], weights.bytes() + 4 * (is_transposed ? k * columns + column : column * depth + k), 4);
-      sizes[k] = std::abs(sizes[k] * factors[k]);
+      sizes[k] = std::abs(sizes[k] / factors[k]);
     }
     const float largest = std::ranges::max(sizes);
     counted += largest > 0 ? depth : 0;
@@ -111,11 +140,17 @@ std::optional<Recoded> Recoded::of(const Isa& isa, const Recoding& recoding, con
                                    bool is_transposed) {
   Recoded result(recoding, weights.count() / columns);
   if (!recoding.recoder.scales) return result;
-  std::vector<float> factors = input_factors(isa, weights, is_transposed, Panels(isa, recoding.tile, columns, 0));
+  const auto [shares, peaks] = input_sizes(isa, weights, is_transposed, Panels(isa, recoding.tile, columns, 0));
+  // Beyond these, squares or scales leave the range of float32.
+  if (const float largest = std::ranges::max(peaks); largest < 0x1p-40F || largest > 0x1p40F) return std::nullopt;
+  std::vector<float> factors = input_factors(shares, columns);
+  if (!is_dense(weights, is_transposed, factors)) return std::nullopt;
+  lower_to_peaks(factors, peaks);
+  mix_signs(factors);
   result.input_factors_ = Padded(factors);
   for (float& factor : factors) factor = 1 / factor;
   result.weight_factors_ = Padded(factors);
-  return is_dense(weights, is_transposed, factors) ? std::optional(result) : std::nullopt;
+  return result;
 }
 
 bool Recoded::pack(const Isa& isa, const Tensor& weights, bool is_transposed, const Panels& panels, std::byte* packed) {

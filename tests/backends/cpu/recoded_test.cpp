@@ -66,6 +66,39 @@ TEST(CpuRecoded, InputsInDifferentUnitsStayAccurate) {
   for (const auto& [precision, tolerance] : kPromises) expect_right(operands, precision, tolerance);
 }
 
+// Its column's errors would follow that weight, though it adds nothing to any result.
+TEST(CpuRecoded, AHugeWeightOnASilentInputDoesNoHarm) {
+  for (const float huge : {300.0F, 1e7F}) {
+    SCOPED_TRACE(huge);
+    Trial trial(5);
+    const Operands operands(trial);
+    operands.weight(7, 40) = huge;
+    for (int64_t row = 0; row < kRows; ++row) operands.input(row, 40) = 0;
+    for (const auto& [precision, tolerance] : kPromises) expect_right(operands, precision, tolerance);
+  }
+}
+
+TEST(CpuRecoded, WeightsAndInputsMayLieFarApart) {
+  for (const float scale : {1e-25F, 1e11F, 1e19F}) {
+    SCOPED_TRACE(scale);
+    Trial trial(6);
+    const Operands operands(trial);
+    for (float& weight : operands.weights.elements<float>()) weight *= scale;
+    for (float& input : operands.x.elements<float>()) input *= 1e-4F / scale;
+    for (const auto& [precision, tolerance] : kPromises) expect_right(operands, precision, tolerance, false);
+  }
+}
+
+// Weight decay leaves such columns, whose weights say nothing of the inputs' units.
+TEST(CpuRecoded, ADeadColumnDoesNotHideAnInputsUnit) {
+  Trial trial(7);
+  const Operands operands(trial);
+  for (int64_t row = 0; row < kRows; ++row) operands.input(row, 40) *= 1e6F;
+  for (int64_t column = 0; column < kColumns; ++column) operands.weight(column, 40) /= 1e6F;
+  for (int64_t k = 0; k < kDepth; ++k) operands.weight(7, k) = k % 2 == 0 ? 1e-12F : -1e-12F;
+  for (const auto& [precision, tolerance] : kPromises) expect_right(operands, precision, tolerance);
+}
+
 TEST(CpuRecoded, RowsThatEqualAColumnDoNotOverflow) {
   Trial trial(2);
   const Operands operands(trial);
