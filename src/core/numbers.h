@@ -5,7 +5,11 @@
 #include <cmath>
 #include <cstdint>
 
+#include "ulna/type.h"
+
 namespace ulna {
+
+constexpr bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
 
 // Valid below 2^22 in size. Unlike nearbyint it needs no call on baseline x86.
 inline float round_small_to_even(float x) { return (x + 0x1.8p23F) - 0x1.8p23F; }

@@ -9,8 +9,6 @@ namespace {
 
 enum Input : uint8_t { kX, kWeights, kBias, kXZero, kWeightZero, kOutputSizes };
 
-bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
-
 DType result_dtype(Inputs in) {
   const DType x = in[kX].type().real_dtype();
   const DType weights = in[kWeights].type().real_dtype();

@@ -161,7 +161,8 @@ Launch one_after_another(const Layers& layers, Inputs in, int threads) {
     all.shared_scratch = std::max(all.shared_scratch, launch.shared_scratch);
     all.worker_scratch = std::max(all.worker_scratch, launch.worker_scratch);
     all.products += launch.products;
-    half = std::max<size_t>(half, round_up(static_cast<int64_t>(layers[i].result().byte_size()) + 1, 64));
+    if (i + 1 < layers.size())
+      half = std::max<size_t>(half, round_up(static_cast<int64_t>(layers[i].result().byte_size()), 64));
   }
   all.shared_scratch += 2 * half;
   all.run = [=](const Call& call) mutable {
@@ -210,7 +211,7 @@ std::vector<Step> join_into_bands(std::vector<Step> steps, const std::map<const 
     Layers layers;
     for (const Value* between = step.outputs[0]; layers.size() < kMostLayers; between = layers.back().step.outputs[0]) {
       const Node* next = between->only_user();
-      if (between->uses.size() != 1 || !positions.contains(next) || next->inputs[0] != between ||
+      if (!positions.contains(next) || next->inputs[0] != between ||
           static_cast<int64_t>(between->type.byte_size()) < cache_bytes / 4)
         break;
       if (layers.empty()) layers.push_back(layer_of(step.nodes[0]));

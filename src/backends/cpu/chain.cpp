@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/work.h"
+#include "core/numbers.h"
 #include "graph/infer.h"
 
 namespace ulna::cpu {
@@ -20,7 +21,7 @@ constexpr size_t kWidestVector = 16;
 
 bool is_real(const Value* value) { return value->type.real_dtype() == DType::f32 || value->type.dtype == DType::f16; }
 
-bool is_byte(const Value* value) { return value->type.dtype == DType::i8 || value->type.dtype == DType::u8; }
+bool holds_bytes(const Value* value) { return is_byte(value->type.dtype); }
 
 bool is_single_constant(const Value* value) {
   if (!value->is_constant() || value->known.count() == 0) return false;
@@ -169,8 +170,8 @@ Chain::Operand Chain::source_for(const Value* value, const Value* in_place, cons
 
 void Chain::try_table(Nodes nodes) {
   const auto variable = std::ranges::find_if_not(source_values_, is_single_constant);
-  if (std::ranges::count_if(source_values_, is_single_constant) + 1 != std::ssize(sources_) || !is_byte(*variable) ||
-      !is_byte(nodes.back()->output()) || (*variable)->is_constant())
+  if (std::ranges::count_if(source_values_, is_single_constant) + 1 != std::ssize(sources_) ||
+      !holds_bytes(*variable) || !holds_bytes(nodes.back()->output()) || (*variable)->is_constant())
     return;
   const auto is_long = [](const Value* value) { return value->is_constant() && value->known.count() > 1; };
   if (std::ranges::any_of(source_values_, is_long) &&
@@ -195,8 +196,8 @@ void Chain::try_table(Nodes nodes) {
 void Chain::try_byte_sum(Nodes nodes) {
   const auto is_read = [](const Source& source) { return source.repeated.empty(); };
   if (nodes.size() != 1 || nodes[0]->op != ops::Binary{ops::BinaryFn::add} || sources_.size() != 2 ||
-      !std::ranges::all_of(sources_, is_read) || !std::ranges::all_of(source_values_, is_byte) ||
-      !is_byte(nodes[0]->output()))
+      !std::ranges::all_of(sources_, is_read) || !std::ranges::all_of(source_values_, holds_bytes) ||
+      !holds_bytes(nodes[0]->output()))
     return;
   const auto operand = [](const Type& type) {
     const int32_t flip = type.dtype == DType::i8 ? 128 : 0;

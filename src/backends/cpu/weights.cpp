@@ -2,12 +2,11 @@
 
 #include <bit>
 
+#include "core/numbers.h"
 #include "core/system.h"
 
 namespace ulna::cpu {
 namespace {
-
-bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
 
 Tensor constant_input(const Node& node, ProductInput slot) {
   return node.input(slot) ? node.input(slot)->known : Tensor();
