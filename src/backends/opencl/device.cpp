@@ -23,11 +23,13 @@ struct Program {
 };
 
 struct Device::Driver {
+  Driver(cl::Device device, DeviceFacts facts) : device(std::move(device)), facts(std::move(facts)) {}
+
   cl::Device device;
   DeviceFacts facts;
-  cl::Context context = {};                         // Made once the device is chosen.
-  std::map<std::string, ProgramPtr> programs = {};  // By folder too, so that each cache is filled.
-  std::mutex mutex = {};
+  cl::Context context;                         // Made once the device is chosen.
+  std::map<std::string, ProgramPtr> programs;  // By folder too, so that each cache is filled.
+  std::mutex mutex;
   Device handle{this};
 };
 
