@@ -181,3 +181,10 @@ $(VENV)/bench.installed: bench/requirements.txt | $(VENV)/bin/python
 $(BUILD)/suite/%.built: bench/suite.py $(wildcard bench/networks/*.py) | $(VENV)/bench.installed
 	$(VENV)/bin/python bench/suite.py $(@D) --group $*
 	@touch $@
+
+$(ARM64)/python/ready: | $(VENV)/bin/python
+	packaging/fetch-arm64 $(ARM64)
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --upgrade --no-compile --only-binary :all: \
+	  --platform manylinux_2_28_aarch64 --python-version 3.11 --target $(@D)/usr/lib/python3/dist-packages \
+	  'nanobind>=3.1,<4' numpy
+	@touch $@
