@@ -69,6 +69,17 @@ Exprs normalize(const Step& step) {
 // An empty list counts as absent.
 Expr given(Expr list) { return list && list.is_ranked() && list.type().shape.count() == 0 ? Expr() : list; }
 
+// For what ONNX Runtime resizes only with the channels first. Without the reshapes, it would cancel the transposes.
+Expr resize_planes(const Step& step) {
+  ops::Resize op = step.op<ops::Resize>();
+  for (int64_t& axis : op.axes) ++axis;
+  const Expr x = step[0];
+  const Expr planes = x.channels_first(x.rank()).reshape({x.dim(0) * x.dim(-1), 1, x.dims(1, -1)});
+  const Encoding encoding = step.result().is_quantized_per_tensor() ? step.result().encoding() : Encoding{};
+  const Expr y = planes.apply(op, {step[1], step[2], step[3]}, encoding);
+  return y.reshape({x.dim(0), x.dim(-1), y.dims(2, kEnd)}).channels_last(x.rank());
+}
+
 Exprs resize(const Step& step) {
   constexpr const char* kCoordinates[] = {"half_pixel",    "half_pixel_symmetric", "pytorch_half_pixel", "half_pixel",
                                           "align_corners", "asymmetric",           "tf_crop_and_resize"};
@@ -83,6 +94,9 @@ Exprs resize(const Step& step) {
   }
   if (size_of(dtype) > 1 || dtype == DType::boolean)
     if (Exprs wide = on_wider_dtype(step, Takes::wide_integers); !wide.empty()) return wide;
+  const bool is_bicubic = op.interpolation == ops::Interpolation::cubic && op.axes == Shape{1, 2};
+  const bool is_trilinear = op.interpolation == ops::Interpolation::linear && op.axes == Shape{1, 2, 3};
+  if ((is_bicubic || is_trilinear) && x.is_ranked() && x.rank() == op.axes.rank() + 2) return {resize_planes(step)};
   if (op.coordinates == ops::Coordinates::half_pixel_unshifted) {
     // ONNX has dropped these coordinates. Rounding them down is rounding half_pixel's to the nearest.
     require(op.interpolation == ops::Interpolation::nearest && op.rounding == ops::Rounding::floor,

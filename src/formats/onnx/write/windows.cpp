@@ -54,27 +54,36 @@ Standard sliding(const std::string& kind, const ops::Window& window, Expr x, con
 }
 
 // How many inputs a window spans along each axis.
-Expr extents(const ops::Window& window, Expr weights, int axes) {
-  return (weights.dims(1, -1) - 1) * weights.list_of(or_filled(window.dilations, axes, 1)) + 1;
+Expr extents(const ops::Window& window, Expr kernel, int axes) {
+  return (kernel - 1) * kernel.list_of(or_filled(window.dilations, axes, 1)) + 1;
 }
 
 Expr share_before(Expr total, ops::Padding padding) {
   return padding == ops::Padding::same_upper ? total / 2 : total - total / 2;
 }
 
-// For the windows that ONNX's convolution lacks: x with the padding made, so that the window needs none.
-Expr padded_for(const ops::Window& window, Expr x, Expr weights, Expr zero, int axes) {
+// For the windows that ONNX or its engines lack, the padding is made first, so that the window needs none.
+struct Margins {
+  Expr before, after;
+
+  Expr around(Expr x, Expr value) const {
+    return {x.graph(), moved(x.graph(), ops::Pad{}, values_of({x, x.list({0, before, 0, 0, after, 0}), value}))};
+  }
+};
+
+// As far as the windows reach, by the rules of Window::resolve.
+Margins margins_for(const ops::Window& window, Expr x, Expr kernel, int axes) {
   const Expr sizes = x.dims(1, -1), strides = x.list_of(or_filled(window.strides, axes, 1));
-  const Expr extent = extents(window, weights, axes);
+  const Expr extent = extents(window, kernel, axes);
   Expr before = x.list_of(or_filled(window.pads_begin, axes, 0)), last = (sizes - 1) / strides;
   if (window.padding == ops::Padding::given) {
     const Expr travel = sizes + before + x.list_of(or_filled(window.pads_end, axes, 0)) - extent;
-    last = min((travel + strides - 1) / strides, (sizes + before - 1) / strides);
+    last = (window.ceil ? travel + strides - 1 : travel) / strides;
+    if (window.ceil) last = last - (last * strides >= sizes + before).cast(DType::i64);
   } else {
     before = share_before(max(last * strides + extent - sizes, 0), window.padding);
   }
-  const Expr after = max(last * strides + extent - sizes - before, 0);
-  return {x.graph(), moved(x.graph(), ops::Pad{}, values_of({x, x.list({0, before, 0, 0, after, 0}), zero}))};
+  return {before, max(last * strides + extent - sizes - before, 0)};
 }
 
 int convolution_rank(const Step& step) { return step[1].is_ranked() ? step[1].rank() : step[0].rank(); }
@@ -92,8 +101,8 @@ Exprs conv(const Step& step) {
   const bool rounds_up = op.window.ceil && op.window.padding == ops::Padding::given;
   if (rounds_up || (node.attributes.contains("auto_pad") && !are_ones(op.window.dilations))) {
     const ops::Conv plain{{op.window.strides, op.window.dilations}, op.groups};
-    return {padded_for(op.window, x, weights, x_zero, axes)
-                .apply(plain, {weights, step[2], x_zero, step[4]}, step.result())};
+    const Expr padded = margins_for(op.window, x, weights.dims(1, -1), axes).around(x, x_zero);
+    return {padded.apply(plain, {weights, step[2], x_zero, step[4]}, step.result())};
   }
   node.attributes["group"] = op.groups;
   if (!is_integral) return {step.channels_first(node, {x, weights.channels_first(rank), bias_of(step)}, rank)};
@@ -135,7 +144,8 @@ Exprs conv_transpose(const Step& step) {
 
   // What is cut from each end of the full result. A negative cut lengthens it.
   const Expr sizes = step[5] ? x.dims(1, -1) : each({}, kAnySize), strides = each(window.strides, 1);
-  const Expr full = (sizes - 1) * strides + extents(window, step[1], axes), extra = each(op.output_padding, 0);
+  const Expr full = (sizes - 1) * strides + extents(window, step[1].dims(1, -1), axes),
+             extra = each(op.output_padding, 0);
   Expr before = each(window.pads_begin, 0), after = each(window.pads_end, 0) - extra;
   if (step[5] || window.padding != ops::Padding::given) {
     const Expr cut = full - (step[5] ? step.list(5) : sizes * strides);
@@ -167,6 +177,38 @@ Expr poolable(Expr x) {
   return is_float(dtype) || size_of(dtype) == 1 ? x : x.cast(size_of(dtype) == 2 ? DType::f32 : DType::f64);
 }
 
+// ONNX Runtime refuses pads as large as the kernel, and leaves dilations out of auto_pad. Its quantized average has no
+// dilations, and counts the cells that `ceil` adds.
+bool needs_margins(const ops::Pool& op, const Standard& node, bool is_quantized) {
+  const bool is_dilated = !are_ones(op.window.dilations);
+  if (op.fn == ops::PoolFn::average && is_quantized && (is_dilated || (op.window.ceil && op.counts_padding)))
+    return true;
+  if (!node.attributes.contains("pads")) return is_dilated;
+  const Shape& pads = std::get<Shape>(node.attributes.at("pads"));
+  for (int i = 0; i < pads.rank(); ++i)
+    if (pads[i] >= op.kernel[i % op.kernel.rank()]) return true;
+  return false;
+}
+
+Expr pool_with_margins(const ops::Pool& op, Expr stored) {
+  const int axes = op.kernel.rank();
+  const Expr x = dequantized(stored).widened();
+  const Margins margins = margins_for(op.window, x, x.list_of(op.kernel), axes);
+  const ops::Pool plain{op.fn, op.kernel, {op.window.strides, op.window.dilations}};
+  if (op.fn == ops::PoolFn::max) return margins.around(x, x.number(lowest(x.dtype()), x.dtype())).apply(plain);
+
+  // The padding that counts as cells.
+  const Expr none = x.list_of(Shape::filled(axes, 0));
+  Margins counted = op.counts_padding ? margins : Margins{none, none};
+  if (op.window.padding == ops::Padding::given)
+    counted.after = min(counted.after, x.list_of(or_filled(op.window.pads_end, axes, 0)));
+  const Expr cells = x.number(1, x.dtype()).expand({1, x.dims(1, -1) + counted.before + counted.after, 1});
+  const Margins rest = {margins.before - counted.before, margins.after - counted.after};
+  // Scaling first also keeps an engine from folding the padding back into the window.
+  const auto sums = [&](Expr padded) { return (padded * op.kernel.count()).apply(plain); };
+  return sums(margins.around(x, {})) / max(sums(rest.around(cells.with_rank(axes + 2), {})), 1);
+}
+
 Exprs pool(const Step& step) {
   ops::Pool op = step.op<ops::Pool>();
   const Expr x = poolable(step[0]);
@@ -176,6 +218,7 @@ Exprs pool(const Step& step) {
   }
   if (x.value() != step[0].value()) return {x.apply(op)};
   Standard node = pooling(op.fn == ops::PoolFn::max ? "MaxPool" : "AveragePool", op.window, x, op.kernel);
+  if (needs_margins(op, node, before_dequantizing(x).type().is_quantized())) return {pool_with_margins(op, x)};
   if (op.fn == ops::PoolFn::average && op.counts_padding) node.attributes["count_include_pad"] = 1;
   return {step.channels_first(node, {x}, op.kernel.rank() + 2)};
 }
