@@ -206,6 +206,14 @@ def test_a_wrong_name_is_an_error():
         session.run(None, feeds, ulna.compat.RunOptions(terminate=True))
 
 
+def test_a_script_that_loads_a_delegate_runs_without_it(caplog):
+    delegate = ulna.compat.load_delegate("libarmnnDelegate.so", {"backends": "GpuAcc"})
+    ulna.compat.Interpreter(model_content=signed(), experimental_delegates=[delegate]).allocate_tensors()
+    (record,) = caplog.records
+    assert all(text in record.getMessage() for text in ("libarmnnDelegate.so", "GpuAcc", "has no effect"))
+    assert ulna.compat.__version__ == ulna.__version__
+
+
 def test_what_has_no_effect_is_named(caplog):
     caplog.set_level(logging.INFO, "ulna")
     options = ulna.compat.SessionOptions()

@@ -4,7 +4,8 @@
 >>> import ulna.compat as ort  # was: import onnxruntime as ort
 """
 
-from ulna.compat._litert import Interpreter, SignatureRunner
+from ulna._core import __version__
+from ulna.compat._litert import Delegate, Interpreter, SignatureRunner, load_delegate
 from ulna.compat._onnxruntime import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -19,6 +20,7 @@ from ulna.compat._onnxruntime import (
 )
 
 __all__ = [
+    "Delegate",
     "ExecutionMode",
     "GraphOptimizationLevel",
     "InferenceSession",
@@ -28,7 +30,9 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "SignatureRunner",
+    "__version__",
     "get_available_providers",
     "get_device",
+    "load_delegate",
     "set_default_logger_severity",
 ]

@@ -1,7 +1,7 @@
 """LiteRT's (TFLite's) Interpreter. Tensors have the indices that the file gives them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,6 +174,18 @@ class SignatureRunner:
         return {name: self._subgraph.details(index) for name, index in self._outputs.items()}
 
 
+class Delegate(NamedTuple):
+    """What `load_delegate` was asked for."""
+
+    library: str
+    options: Mapping[str, object]
+
+
+def load_delegate(library: str, options: Mapping[str, object] | None = None) -> Delegate:
+    """Loads nothing, since ulna runs the whole model. `Interpreter` names the delegate in a warning."""
+    return Delegate(library, options or {})
+
+
 class Interpreter:
     """Runs a TFLite file. Without `num_threads` it uses as many as `ulna.load` does."""
 
@@ -185,7 +197,9 @@ class Interpreter:
         num_threads: int | None = None,
         **experimental: object,
     ) -> None:
-        for name, value in {"experimental_delegates": experimental_delegates, **experimental}.items():
+        for delegate in experimental_delegates or ():
+            name_idle(repr(delegate))
+        for name, value in experimental.items():
             if not name.startswith("experimental_"):
                 raise TypeError(f"Interpreter takes no argument {name}")
             if value:
