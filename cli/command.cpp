@@ -1,5 +1,6 @@
 #include "command.h"
 
+#include "core/text.h"
 #include "ulna/registry.h"
 
 namespace ulna::cli {
@@ -30,10 +31,10 @@ Parameters CommonSettings::parameters() {
 
 Options CommonSettings::options() const {
   Options options{.threads = threads};
-  if (!backends.empty()) options.backends.clear();
-  for (size_t start = 0; !backends.empty() && start <= backends.size(); start += options.backends.back().size() + 1) {
-    options.backends.push_back(backends.substr(start, backends.find(',', start) - start));
-    require_usage(!options.backends.back().empty(), "--backends takes names between commas, not \"{}\"", backends);
+  if (!backends.empty()) {
+    options.backends = split_list(backends);
+    require_usage(std::ssize(options.backends) > std::ranges::count(backends, ','),
+                  "--backends takes names between commas, not \"{}\"", backends);
   }
   try {
     options.precision = parse_precision(precision);

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <random>
 
+#include "api/load.h"
 #include "core/system.h"
 #include "report.h"
 
@@ -77,14 +78,6 @@ Tensor fit_array(const Tensor& array, const Type& type) {
 
 }  // namespace
 
-size_t index_of(const std::vector<TensorInfo>& tensors, const std::string& name, std::string_view kind) {
-  const auto found = std::ranges::find(tensors, name, &TensorInfo::name);
-  if (found != tensors.end()) return found - tensors.begin();
-  std::string names;
-  for (const TensorInfo& tensor : tensors) names += format("{}\"{}\"", names.empty() ? "" : ", ", tensor.name);
-  fail("the model has no {} \"{}\"; it has {}", kind, name, names.empty() ? "none" : names);
-}
-
 Tensor parse_array(Bytes bytes, const Type& type, std::string_view name) {
   if (is_npy(bytes)) return fit_array(parse_npy(bytes), type);
   return fit_numbers(parse_numbers(as_text(bytes), type.dtype, name), type);
@@ -104,11 +97,11 @@ Feeder::Feeder(const Model& model, const FeedSettings& settings)
   feed_.tensors.resize(inputs_.size());
   for (const std::string& text : settings.shapes) {
     const auto [name, dims] = split_assignment("--shape", text);
-    set_shape(index_of(inputs_, name, "input"), dims);
+    set_shape(find_tensor(inputs_, name, "input"), dims);
   }
   for (const std::string& text : settings.named) {
     const auto assignment = split_assignment("-i", text);
-    const size_t index = index_of(inputs_, assignment.first, "input");
+    const size_t index = find_tensor(inputs_, assignment.first, "input");
     const std::string& value = assignment.second;
     if (is_literal(value))
       set(index, value, [&](const Type& type) { return take_numbers(type, std::bind_front(fit_literal, value)); });
@@ -202,7 +195,7 @@ void Feeder::read_archive(const std::string& path) {
   for (const auto& member : read_npz(path)) {
     const std::string& name = member.first;
     const bool is_unnamed = name.starts_with("arr_") && std::ranges::count(inputs_, name, &TensorInfo::name) == 0;
-    set(is_unnamed ? next_open(name) : index_of(inputs_, name, "input"), "", [&](const Type& type) {
+    set(is_unnamed ? next_open(name) : find_tensor(inputs_, name, "input"), "", [&](const Type& type) {
       return take_numbers(type, [&](const Type& given) { return fit_array(member.second, given); });
     });
   }
@@ -219,6 +212,12 @@ Parameters FeedSettings::parameters() {
       {"--rate", "HZ", "Resample a sound (default: to the model's own rate, if it has one)", &rate},
       {"--quantize", "", "Arrays and numbers for a quantized input are real numbers", &quantizes},
   };
+}
+
+std::vector<std::string> FeedSettings::paths() const {
+  std::vector<std::string> all = files;
+  for (const std::string& text : named) all.push_back(split_assignment("-i", text).second);
+  return all;
 }
 
 Feed read_feed(const Model& model, const FeedSettings& settings, Missing missing) {

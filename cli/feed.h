@@ -13,6 +13,8 @@ struct FeedSettings : FitSettings {
   bool quantizes = false;
 
   Parameters parameters();
+  // The files, and the values of the named inputs, which may be files too.
+  std::vector<std::string> paths() const;
 };
 
 struct Feed {
@@ -57,8 +59,6 @@ class Feeder {
 Feed read_feed(const Model& model, const FeedSettings& settings, Missing missing);
 
 inline bool is_npz(const std::string& path) { return path.ends_with(".npz"); }
-// The error lists the names that there are. `kind` is "input" or "output".
-size_t index_of(const std::vector<TensorInfo>& tensors, const std::string& name, std::string_view kind);
 // A .npy or text file that fills `type`. The text may start with `name`.
 Tensor parse_array(Bytes bytes, const Type& type, std::string_view name = {});
 

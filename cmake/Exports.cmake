@@ -5,8 +5,8 @@
 # If one of those binaries has an undefined reference to ulna::NAME, add NAME here.
 set(private_names
     # The command and the Python module
-    MappedFile allocate character_size formula_of import_file load onnx::parse_model own_folder printable
-    resolve_thread_count supported_operators tflite::Declared tflite::File without_mark write_whole
+    MappedFile allocate character_size find_tensor formula_of import_file load onnx::parse_model own_folder printable
+    resolve_thread_count split_list supported_operators tflite::Declared tflite::File without_mark write_whole
     # The delegate
     assign import_tflite make_backends offer_log_callback to_dot
     # The plug-ins

@@ -2,10 +2,10 @@
 
 #include <chrono>
 #include <cstdio>
-#include <fstream>
 
 #include "api/load.h"
 #include "claim.h"
+#include "core/output.h"
 
 namespace ulna::delegate {
 namespace {
@@ -37,11 +37,6 @@ void print_tensor(const Observation& observation) {
   cli::flush_results();
 }
 
-void write_file(const std::filesystem::path& path, std::string_view text) {
-  std::ofstream file(path);
-  require(static_cast<bool>(file << text << std::flush), "{} can't be written", path.string());
-}
-
 }  // namespace
 
 void Kernel::load(Graph graph, std::vector<Shape> shapes) {
@@ -53,7 +48,8 @@ void Kernel::load(Graph graph, std::vector<Shape> shapes) {
   const LoadHooks hooks = {.before_compiling = [&](Model::Loaded& model) { final_graph = &model.graph; }};
   const Model model = ulna::load({std::move(graph)}, options, "", hooks);
   load_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (!settings_.dot_file.empty()) write_file(settings_.dot_file, to_dot(*final_graph, model.placement()));
+  if (const std::filesystem::path& file = settings_.dot_file; !file.empty())
+    within(file.string(), [&] { write_whole(file, to_dot(*final_graph, model.placement())); });
   session_ = model.session();
   model_ = model;
   loaded_shapes_ = std::move(shapes);

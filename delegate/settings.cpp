@@ -4,8 +4,8 @@
 
 #include <charconv>
 #include <cstdio>
-#include <sstream>
 
+#include "core/text.h"
 #include "ulna/registry.h"
 
 namespace ulna::delegate {
@@ -38,13 +38,6 @@ std::optional<Severity> severity(Text text) {
   return std::nullopt;
 }
 
-std::vector<std::string> names(Text text) {
-  std::vector<std::string> all;
-  std::istringstream stream(text);
-  for (std::string name; std::getline(stream >> std::ws, name, ',');) all.push_back(name);
-  return all;
-}
-
 void add_plugins(Settings&, Text path) {
   if (!path.empty()) load_plugins(path);
 }
@@ -56,7 +49,7 @@ void lower_precision(Settings& settings, Text text) {
 }
 
 constexpr std::pair<std::string_view, void (*)(Settings&, Text)> kKeys[] = {
-    {"backends", [](Settings& it, Text text) { it.options.backends = names(text); }},
+    {"backends", [](Settings& it, Text text) { it.options.backends = split_list(text); }},
     {"dynamic-backends-path", add_plugins},
     {"number-of-threads", [](Settings& it, Text text) { it.options.threads = number(text, 0, 64); }},
     {"enable-fast-math", lower_precision<Precision::fast>},

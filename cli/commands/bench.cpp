@@ -6,6 +6,7 @@
 #include "feed.h"
 #include "machine_limits.h"
 #include "report.h"
+#include "sources.h"
 #include "stopwatch.h"
 
 namespace ulna::cli {
@@ -193,6 +194,8 @@ struct Bench {
 
   void operator()() const {
     const Options options = model_settings.options();
+    spare_sources("--trace", {trace_path}, {model_settings.path});
+    spare_sources("--trace", {trace_path}, feed_settings.paths());
     if (tunes) tune(options);
     const double load_start = now();
     const Model model = Model::load(model_settings.path, options);

@@ -31,7 +31,9 @@ struct Convert {
   }
 
   void operator()() const {
-    common.options();  // They are checked, but the file is the same for all.
+    // The common options are checked, but the file is the same for all.
+    if (common.options().precision != Precision::f32)
+      note("--precision is ignored: the file keeps the model's types, and a precision is chosen when it is loaded");
     convert(source, target, options);
     if (common.json) print_json({{"model", source}, {"output", target}});
   }

@@ -7,6 +7,7 @@
 #include "files/files.h"
 #include "graph/print.h"
 #include "report.h"
+#include "sources.h"
 
 namespace ulna::cli {
 namespace {
@@ -137,6 +138,7 @@ struct Inspect {
   }
 
   void operator()() const {
+    spare_sources("--dot", {dot_path}, {settings.path});
     const Inspection found = inspect(settings.path, settings.options());
     if (!dot_path.empty()) within(dot_path, [&] { write_whole(dot_path, found.dot); });
     if (settings.json) return print_json(to_json(settings.path, found.model, lists_nodes));

@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "core/system.h"
 #include "many.h"
 #include "result.h"
 #include "runtime/thread_pool.h"
+#include "sources.h"
 
 namespace ulna::cli {
 namespace {
@@ -35,6 +35,13 @@ std::string place_in(const std::string& folder, const fs::path& name) {
   return path;
 }
 
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  const fs::path found = fs::weakly_canonical(fs::absolute(path, error), error);
+  return error ? path : found;
+}
+
+fs::path archive_name(fs::path name) { return name += ".npz"; }
 fs::path drawing_name(fs::path name) { return names_picture(name) ? name : name += ".jpg"; }
 
 struct Run {
@@ -105,10 +112,15 @@ struct Run {
                   "-o takes a .npz or .npy file, not {}", output_path);
     require_usage(drawing_path.empty() || names_picture(drawing_path), "--draw takes a .jpg, .png or .bmp file, not {}",
                   drawing_path);
+    const std::vector<std::string> read = sources();
+    spare_sources("-o", {output_path}, read);
+    spare_sources("--draw", {drawing_path}, read);
+    spare_sources("--dump", {dump_path}, read);
+    require_usage(dump_path.empty() || output_path.empty() || resolved(dump_path) != resolved(output_path),
+                  "-o and --dump both name {}", dump_path);
     feeder.read_files(feed_settings.files);
     const Feed feed = feeder.finish(Missing::refuse);
     for (const std::string& text : feed.notes) note(text);
-    if (!drawing_path.empty()) spare_pictures({feed.picture_path}, {drawing_path});
     const Result result = interpret(model, feed, model(feed.tensors), question);
 
     if (!output_path.empty()) save(result, output_path);
@@ -120,13 +132,11 @@ struct Run {
     print_json(report);
   }
 
-  static void spare_pictures(const std::vector<std::string>& pictures, const std::vector<fs::path>& drawings) {
-    std::error_code error;
-    std::set<fs::path> taken;
-    for (const std::string& picture : pictures) taken.insert(fs::weakly_canonical(picture, error));
-    for (const fs::path& drawing : drawings)
-      require_usage(!fs::exists(drawing, error) || !taken.contains(fs::weakly_canonical(drawing, error)),
-                    "--draw would write over the input {}", drawing.string());
+  // All that the call reads, given the files in its folders.
+  std::vector<std::string> sources(std::vector<std::string> files = {}) const {
+    std::ranges::copy(feed_settings.paths(), std::back_inserter(files));
+    files.insert(files.end(), {model_settings.path, question.labels_path});
+    return files;
   }
 
   // Makes the folders for -o and --draw, and returns each file's name in those.
@@ -136,11 +146,14 @@ struct Run {
     require_usage(!names_picture(drawing_path), "for many files --draw takes a folder, not {}", drawing_path);
     if (output_path.empty() && drawing_path.empty()) return {};
     std::vector<fs::path> names = relative_names(files);
-    if (!drawing_path.empty()) {
-      std::vector<fs::path> drawings;
-      for (const fs::path& name : names) drawings.push_back(drawing_path / drawing_name(name));
-      spare_pictures(files, drawings);
-    }
+    const auto spare = [&](std::string_view option, const std::string& folder, fs::path (*rename)(fs::path)) {
+      if (folder.empty()) return;
+      std::vector<std::string> targets;
+      for (const fs::path& name : names) targets.push_back(folder / rename(name));
+      spare_sources(option, targets, sources(files));
+    };
+    spare("-o", output_path, archive_name);
+    spare("--draw", drawing_path, drawing_name);
     for (const std::string& folder : {output_path, drawing_path})
       if (!folder.empty()) place_in(folder, "");
     return names;
@@ -159,7 +172,7 @@ struct Run {
       const Feed feed = feeder.finish(Missing::refuse);
       session.reset();
       const Result result = interpret(model, feed, session(feed.tensors), question);
-      if (!output_path.empty()) save(result, place_in(output_path, names[index].string() + ".npz"));
+      if (!output_path.empty()) save(result, place_in(output_path, archive_name(names[index])));
       if (!drawing_path.empty()) draw(result, place_in(drawing_path, drawing_name(names[index])));
       Json report = {{"file", files[index]}};
       add_to(report, result,

@@ -2,11 +2,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/load.h"
 #include "core/system.h"
 #include "execute_network/flags.h"
 #include "execute_network/formats.h"
 #include "feed.h"
 #include "many.h"
+#include "sources.h"
 #include "ulna/convert.h"
 #include "ulna/inspect.h"
 
@@ -41,7 +43,7 @@ void write_file(const fs::path& path, std::string_view contents) {
 // The model's tensors in the order of the names, or all of them if there are none.
 std::vector<size_t> order_of(const std::vector<TensorInfo>& tensors, const std::string& names, std::string_view kind) {
   std::vector<size_t> order;
-  for (const std::string& name : split_list(names)) order.push_back(index_of(tensors, name, kind));
+  for (const std::string& name : split_list(names)) order.push_back(find_tensor(tensors, name, kind));
   if (!order.empty()) return order;
   while (order.size() < tensors.size()) order.push_back(order.size());
   return order;
@@ -73,6 +75,8 @@ class ExecuteNetwork : public Flags {
  public:
   void operator()() {
     Options options = this->options();
+    spare_sources("-w", split_list(output_files), {model_path});
+    spare_sources("-w", split_list(output_files), split_list(input_files));
     if (writes_dot) write_dot(fs::path(model_path).replace_extension(".dot"), options);
     if (serializes) return serialize(options);
     if (prints_layers || writes_layers) options.debug = layer_watcher();
@@ -96,7 +100,7 @@ class ExecuteNetwork : public Flags {
 
  private:
   void write_dot(const fs::path& path, const Options& options) const {
-    require(path != model_path, "{} would be written over", model_path);
+    spare_sources("-v", {path}, {model_path});
     write_file(path, inspect(model_path, options).dot);
     info(format("The optimized network has been written to: {}", path.string()));
   }

@@ -1,5 +1,6 @@
 #include "execute_network/flags.h"
 
+#include "core/text.h"
 #include "report.h"
 #include "ulna/registry.h"
 
@@ -119,17 +120,6 @@ std::optional<Options> Flags::compared_options(const Options& first) const {
   }
   if (compared_backends.empty()) return std::nullopt;
   return Options{.threads = threads, .backends = backends_in(compared_backends), .precision = first.precision};
-}
-
-std::vector<std::string> split_list(std::string_view text, char separator) {
-  std::vector<std::string> items;
-  while (!text.empty()) {
-    const std::string_view item = text.substr(0, text.find(separator));
-    if (const size_t first = item.find_first_not_of(' '); first != std::string_view::npos)
-      items.emplace_back(item.substr(first, item.find_last_not_of(' ') + 1 - first));
-    text.remove_prefix(std::min(item.size() + 1, text.size()));
-  }
-  return items;
 }
 
 }  // namespace ulna::cli

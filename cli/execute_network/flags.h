@@ -42,7 +42,4 @@ struct Flags {
   std::optional<Options> compared_options(const Options& first) const;
 };
 
-// Without blanks around the items, or empty ones.
-std::vector<std::string> split_list(std::string_view text, char separator = ',');
-
 }  // namespace ulna::cli

@@ -140,7 +140,7 @@ def _settings(keywords: dict[str, Any]) -> dict[str, Any]:
     backends = keywords["backends"]
     return {name: keywords[name] for name in load.__kwdefaults__ or ()} | {
         "threads": keywords["threads"] or 0,
-        "backends": backends.split(",") if isinstance(backends, str) else backends,
+        "backends": [name.strip() for name in backends.split(",")] if isinstance(backends, str) else backends,
         "optimize": bool(keywords["optimize"]),
         "signature": keywords["signature"] or "",
     }

@@ -1,5 +1,4 @@
 #include <forward_list>
-#include <sstream>
 
 #include "api/load.h"
 #include "ulna/allocator.h"
@@ -173,11 +172,7 @@ ulna_status ulna_options_set_threads(ulna_options* options, int threads) {
 }
 
 ulna_status ulna_options_set_backends(ulna_options* options, const char* names) {
-  return change(options, [&](Options& own) {
-    std::istringstream list(given(names, "names"));
-    own.backends.clear();
-    for (std::string name; std::getline(list, name, ',');) own.backends.push_back(name);
-  });
+  return change(options, [&](Options& own) { own.backends = split_list(given(names, "names")); });
 }
 
 ulna_status ulna_options_set_precision(ulna_options* options, const char* precision) {

@@ -1,5 +1,6 @@
 #include "core/output.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -38,6 +39,8 @@ void write_whole(const fs::path& path, const std::function<void(const fs::path&)
   check(error);
   const fs::file_status old = fs::status(target, error);
   require(!fs::exists(old) || fs::is_regular_file(old), "is not a regular file");
+  // A rename would replace even a file that is write-protected.
+  if (fs::exists(old)) check(faccessat(AT_FDCWD, target.c_str(), W_OK, AT_EACCESS) == 0);
 
   // Several such files may be open in one folder, even by one thread.
   const fs::path temporary = target.parent_path() / format(".ulna-{}-{}.part", getpid(), std::random_device()());

@@ -1,5 +1,6 @@
 #include "core/text.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -47,6 +48,17 @@ std::string printable(std::string_view text) {
 std::string_view without_mark(std::string_view text) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
+
+std::vector<std::string> split_list(std::string_view text, char separator) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find(separator));
+    if (const size_t first = item.find_first_not_of(' '); first != std::string_view::npos)
+      items.emplace_back(item.substr(first, item.find_last_not_of(' ') + 1 - first));
+    text.remove_prefix(std::min(item.size() + 1, text.size()));
+  }
+  return items;
 }
 
 }  // namespace ulna

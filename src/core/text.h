@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ulna {
 
@@ -12,5 +13,7 @@ size_t character_size(std::string_view text);
 std::string printable(std::string_view text);
 // Without a UTF-8 byte-order mark.
 std::string_view without_mark(std::string_view text);
+// Without blanks around the items, or empty ones.
+std::vector<std::string> split_list(std::string_view text, char separator = ',');
 
 }  // namespace ulna

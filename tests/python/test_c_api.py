@@ -149,7 +149,7 @@ def test_limits_and_real_time(make):
 def test_options_and_state(make):
     options, outputs = make("options_create"), (Tensor * 1)()
     call("options_set_threads", options, 1)
-    call("options_set_backends", options, b"reference,cpu")
+    call("options_set_backends", options, b"reference, cpu")
     call("options_set_precision", options, b"fast")
     call("options_set_optimize", options, 0)
     call("options_add_state", options, b"after", b"before")

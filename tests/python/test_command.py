@@ -1,7 +1,9 @@
 """What each subcommand prints, and how it fails."""
 
 import json
+import os
 import resource
+import subprocess
 import wave
 import zipfile
 from pathlib import Path
@@ -12,7 +14,7 @@ import pytest
 
 import ulna
 from tflite_files import quantized_identity
-from tiny import ADD, COUNTER, command, identity, onnx_bytes, onnx_model, report
+from tiny import ADD, COUNTER, command, identity, onnx_bytes, onnx_model, program, report, start
 
 ADD_INPUTS = ["-i", "a=1,2,3,4", "-i", "b=10"]
 
@@ -139,6 +141,7 @@ def test_state_needs_no_input(folder):
         ("run add.onnx -i a=1 -i a=2", 2, "given twice"),
         ("run add.onnx -i a=1 -i b=1 more.npy", 2, "no input is left for more.npy"),
         ("run add.onnx -o out.txt", 2, ".npz or .npy"),
+        ("run add.onnx -o out.npz --dump ./out.npz", 2, "-o and --dump both name"),
         ("bench add.onnx --seconds nan", 2, "above 0"),
         ("inspect missing.onnx", 1, "missing.onnx: can't be opened"),
         ("inspect .", 1, "not a regular file"),
@@ -156,6 +159,51 @@ def test_state_needs_no_input(folder):
 )
 def test_a_failure_names_its_cause(call, status, cause):
     assert cause in command(*call.split(), status=status).stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ulna run add.onnx a.npy -i b=1 -o link.npy",
+        "ulna run add.onnx -i a=a.npy -i b=1 -o ./a.npy",
+        "ulna run add.onnx a.npy.npz -i b=1 --dump a.npy.npz",
+        "ulna run add.onnx a.npy a.npy.npz -i b=1 -o .",
+        "ulna inspect add.onnx --dot add.onnx",
+        "ulna bench add.onnx --trace add.onnx",
+        "ulna bench add.onnx a.npy --trace a.npy",
+        "ExecuteNetwork -m add.onnx -o sum -w add.onnx",
+        "ExecuteNetwork -m add.onnx -o sum -d a.npy,b.txt -w b.txt",
+    ],
+)
+def test_no_result_replaces_an_input(folder, call):
+    np.save("a.npy", np.ones((1, 2), "f"))
+    np.savez("a.npy.npz", a=np.ones((1, 2), "f"))
+    Path("b.txt").write_text("1 2")
+    Path("link.npy").symlink_to("a.npy")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert "would write over the input" in start(*call.split(), status=2).stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_write_protected_file_stays():
+    Path("kept.dot").write_text("kept")
+    Path("kept.dot").chmod(0o444)
+    # Root may write anything, unless it gives that up.
+    as_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    call = [*as_user, program(), "inspect", "add.onnx", "--dot", "kept.dot"]
+    done = subprocess.run(call, capture_output=True, text=True)
+    assert done.returncode == 1 and "kept.dot: can't be written: Permission denied" in done.stderr
+    assert Path("kept.dot").read_text() == "kept"
+
+
+def test_a_list_of_backends_may_have_blanks():
+    command("run", "add.onnx", *ADD_INPUTS, "--backends", "reference, cpu")
+    assert ulna.load("add.onnx", backends="reference, cpu").placement[0].backend == "reference"
+
+
+def test_convert_says_that_it_keeps_the_precision():
+    assert "--precision is ignored" in command("convert", "add.onnx", "new.onnx", "--precision", "f16").stderr
+    assert command("convert", "add.onnx", "new.onnx").stderr == ""
 
 
 @pytest.mark.parametrize("subcommand", ["run", "inspect", "bench", "compare", "backends"])

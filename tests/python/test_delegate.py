@@ -193,7 +193,9 @@ def test_every_key_without_a_meaning_is_named(capfd):
     assert 'there is no backend "EthosNAcc"' in messages
 
 
-@pytest.mark.parametrize(("name", "backend"), [("CpuRef", "reference"), ("CpuAcc", "cpu")])
+@pytest.mark.parametrize(
+    ("name", "backend"), [("CpuRef", "reference"), ("CpuAcc", "cpu"), ("CpuRef , CpuAcc", "reference")]
+)
 def test_the_graph_is_drawn_with_its_backend(name, backend, tmp_path):
     options = {"backends": name, "serialize-to-dot": tmp_path / "graph.dot", "enable-fast-math": "TRUE"}
     delegated(dense(), options | {"number-of-threads": 2, "reduce-fp32-to-fp16": 0})(np.ones((1, 3), "f"))
