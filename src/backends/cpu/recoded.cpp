@@ -32,16 +32,13 @@ struct InputSizes {
 
 InputSizes input_sizes(const Isa& isa, const Tensor& weights, bool is_transposed, const Panels& panels) {
   const int64_t depth = weights.count() / panels.columns();
-  InputSizes sizes = {std::vector<float>(depth + kPadding), std::vector<float>(depth)};
-  std::vector<float> highs(depth), lows(depth);
+  InputSizes sizes = {std::vector<float>(depth + kPadding), std::vector<float>(depth + kPadding)};
   for_panels(isa, weights, is_transposed, panels, [&](int64_t panel, const float* columns) {
     for (int64_t i = 0; i < panels.width(panel); ++i)
-      isa.recoders.add_shares(columns + i * depth, depth, sizes.shares.data());
-    isa.rows.fold_columns(Fold::max, columns, panels.width(panel), depth, depth, 1, highs.data());
-    isa.rows.fold_columns(Fold::min, columns, panels.width(panel), depth, depth, 1, lows.data());
-    for (int64_t k = 0; k < depth; ++k) sizes.peaks[k] = std::max(sizes.peaks[k], std::max(highs[k], -lows[k]));
+      isa.recoders.add_shares(columns + i * depth, depth, sizes.shares.data(), sizes.peaks.data());
   });
   sizes.shares.resize(depth);
+  sizes.peaks.resize(depth);
   return sizes;
 }
 

@@ -145,7 +145,7 @@ void to_bfloats(const RecodeArgs& given) {
   }
 }
 
-void add_shares(const float* row, int64_t count, float* shares) {
+void add_shares(const float* row, int64_t count, float* shares, float* peaks) {
   F32 squares = splat(0.0F), other_squares = squares;
   for_vectors(count, [&](int64_t i, auto extent) ULNA_LAMBDA {
     const F32 sum = hn::MulAdd(load(row + i, extent), load(row + i, extent), squares);
@@ -154,7 +154,9 @@ void add_shares(const float* row, int64_t count, float* shares) {
   });
   const F32 factor = splat(1 / larger(sum_of_lanes(squares + other_squares), 0x1p-100F));
   for_vectors(count, [&](int64_t i, auto extent) ULNA_LAMBDA {
-    store(hn::MulAdd(load(row + i, extent) * factor, load(row + i, extent), load(shares + i)), shares + i);
+    const F32 x = load(row + i, extent);
+    store(hn::MulAdd(x * factor, x, load(shares + i)), shares + i);
+    store(hn::Max(hn::Abs(x), load(peaks + i)), peaks + i);
   });
 }
 

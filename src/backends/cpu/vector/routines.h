@@ -131,8 +131,8 @@ struct RecodeRoutines {
   Recoder to_pairs, to_fixed_point, to_bfloats;
   // As one, two or three bfloat16 that add up to each number, in whole matrix registers.
   Recoder to_parts[3];
-  // shares[i] += row[i]² over the row's sum of squares. `shares` is padded.
-  void (*add_shares)(const float* row, int64_t count, float* shares);
+  // shares[i] += row[i]² over the row's sum of squares, and peaks[i] rises to |row[i]|. Both are padded.
+  void (*add_shares)(const float* row, int64_t count, float* shares, float* peaks);
 };
 
 // ---- Windows
