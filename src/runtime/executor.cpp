@@ -146,7 +146,7 @@ Plan& Executor::plan_for(const Stage& stage, StageState& state, int threads) {
   if (const auto found = std::ranges::find(plans, key_, &Plan::key); found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
   } else {
-    plans.push_front(make_plan(program_, stage, values_, threads));
+    plans.push_front(make_plan(program_, stage, values_, state.history, threads));
     plans.front().key = key_;
     if (plans.size() > kPlansPerStage) plans.pop_back();
   }

@@ -64,6 +64,7 @@ class Executor {
     size_t size = 0;
   };
   struct StageState {
+    PlanHistory history;
     std::list<Plan> plans;  // The latest first.
     std::vector<Executor> subprograms;
     // Of a Loop: two for each carried value, and each stacked output.

@@ -11,6 +11,16 @@ namespace {
 // About what a last-level cache holds.
 constexpr size_t kRoomyArena = size_t{24} << 20;
 
+void add_to_key(const Stage::Dependency& dependency, const std::vector<Tensor>& values, std::vector<int64_t>& key) {
+  const Tensor& tensor = values[dependency.value->id];
+  key.push_back(tensor.rank());
+  key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
+  if (!dependency.on_elements) return;
+  const size_t first = key.size();
+  key.resize(first + tensor.byte_size() / sizeof(int64_t) + 1);
+  std::memcpy(&key[first], tensor.bytes(), tensor.byte_size());
+}
+
 class Planner {
  public:
   Planner(const Program& program, const Stage& stage, std::vector<Tensor>& values, int threads)
@@ -19,12 +29,13 @@ class Planner {
         index_(static_cast<int>(&stage - program.stages.data())),
         values_(values),
         threads_(threads),
-        storage_(values.size()) {}
+        storage_(values.size()),
+        has_changed_(values.size()) {}
 
-  Plan plan() {
-    prefetch();
-    for (const Stage::OpenNode& open : stage_.open_nodes)
-      within(*open.node, [&] { open.entries.empty() ? infer(*open.node) : write_list(open); });
+  Plan plan(PlanHistory& history) {
+    prefetch(history);
+    find_changes(history);
+    visit_open_nodes(history);
     find_storage();
     size_t tensors = 0;
     for (const CompiledStep& step : stage_.steps) tensors += step.inputs.size() + step.outputs.size();
@@ -51,24 +62,62 @@ class Planner {
   bool is_written_here(const Value* value) const { return facts(value).stage == index_ && !facts(value).is_planned; }
 
   // The last run's weights have swept the graph out of the caches. In a short loop, many such misses overlap.
-  void prefetch() const {
+  void prefetch(const PlanHistory& history) const {
     const auto fetch = [&](const Value* value) {
       if (value == nullptr) return;
       const auto* tensor = reinterpret_cast<const std::byte*>(&values_[value->id]);
       for (size_t line = 0; line < sizeof(Tensor) + 63; line += 64) __builtin_prefetch(tensor + line);
       __builtin_prefetch(&value->producer);
     };
-    for (const auto& [node, entries] : stage_.open_nodes) {
-      __builtin_prefetch(node->inputs.data());
-      __builtin_prefetch(node->outputs.data());
+    for (const Stage::OpenNode& open : stage_.open_nodes) __builtin_prefetch(open.reads.data());
+    for (const Stage::OpenNode* open : history.visited) {
+      __builtin_prefetch(open->node->inputs.data());
+      __builtin_prefetch(open->node->outputs.data());
     }
-    for (const auto& [node, entries] : stage_.open_nodes) {
-      if (entries.empty()) std::ranges::for_each(node->inputs, fetch);
-      std::ranges::for_each(node->outputs, fetch);
+    for (const CompiledStep& step : stage_.steps) {
+      __builtin_prefetch(step.inputs.data());
+      __builtin_prefetch(step.outputs.data());
+      __builtin_prefetch(step.nodes.data());
+    }
+    for (const Stage::OpenNode* open : history.visited) {
+      if (open->entries.empty()) std::ranges::for_each(open->node->inputs, fetch);
+      std::ranges::for_each(open->node->outputs, fetch);
+    }
+    for (const CompiledStep& step : stage_.steps) {
+      std::ranges::for_each(step.inputs, fetch);
+      std::ranges::for_each(step.outputs, fetch);
     }
   }
 
+  void find_changes(PlanHistory& history) {
+    history.keys.resize(stage_.dependencies.size());
+    std::vector<int64_t> key;
+    for (size_t i = 0; i < history.keys.size(); ++i, key.clear()) {
+      add_to_key(stage_.dependencies[i], values_, key);
+      has_changed_[stage_.dependencies[i].value->id] = key != history.keys[i];
+      history.keys[i] = key;
+    }
+  }
+
+  void visit_open_nodes(PlanHistory& history) {
+    const bool has_last_results = std::exchange(history.is_valid, false);
+    history.visited.clear();
+    plan_.computed.reserve(stage_.open_nodes.size());
+    for (const Stage::OpenNode& open : stage_.open_nodes) {
+      if (has_last_results && open.keeps_results &&
+          std::ranges::none_of(open.reads, [&](int id) -> bool { return has_changed_[id]; })) {
+        if (open.planned) plan_.computed.emplace_back(open.planned, values_[open.planned->id]);
+        continue;
+      }
+      history.visited.push_back(&open);
+      within(*open.node, [&] { open.entries.empty() ? infer(*open.node) : write_list(open); });
+    }
+    history.is_valid = true;
+  }
+
   void set_planned(const Value* value, const Tensor& tensor) {
+    const Tensor& last = values_[value->id];
+    has_changed_[value->id] = facts(value).outlives_stage || !last.has_data() || last != tensor;
     values_[value->id] = tensor;
     plan_.computed.emplace_back(value, tensor);
     if (facts(value).outlives_stage) plan_.results.push_back({value, tensor, nullptr});
@@ -100,7 +149,9 @@ class Planner {
       // Kernels were chosen, and rewrites made, for what was known at load.
       require(may_equal(types[i].shape, node.outputs[i]->shape()), "its result is {}, but {} was expected", types[i],
               node.outputs[i]->type);
-      values_[node.outputs[i]->id] = Tensor::placeholder(types[i]);
+      const Value* output = node.outputs[i];
+      has_changed_[output->id] = facts(output).outlives_stage || values_[output->id].shape() != types[i].shape;
+      values_[output->id] = Tensor::placeholder(types[i]);
     }
   }
 
@@ -195,7 +246,8 @@ class Planner {
   int index_;
   std::vector<Tensor>& values_;
   int threads_;
-  std::vector<Storage> storage_;  // By value id.
+  std::vector<Storage> storage_;   // By value id.
+  std::vector<bool> has_changed_;  // Since the last plan, by value id.
   std::vector<Tensor> operands_;
   ArenaLayout layout_{threads_ > 1 ? kRoomyArena : 0};
   Plan plan_;
@@ -203,21 +255,14 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Program& program, const Stage& stage, std::vector<Tensor>& values, int threads) {
-  return Planner(program, stage, values, threads).plan();
+Plan make_plan(const Program& program, const Stage& stage, std::vector<Tensor>& values, PlanHistory& history,
+               int threads) {
+  return Planner(program, stage, values, threads).plan(history);
 }
 
 void make_key(const Stage& stage, const std::vector<Tensor>& values, std::vector<int64_t>& key) {
   key.clear();
-  for (const auto& [value, on_elements] : stage.dependencies) {
-    const Tensor& tensor = values[value->id];
-    key.push_back(tensor.rank());
-    key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
-    if (!on_elements) continue;
-    const size_t first = key.size();
-    key.resize(first + tensor.byte_size() / sizeof(int64_t) + 1);
-    std::memcpy(&key[first], tensor.bytes(), tensor.byte_size());
-  }
+  for (const Stage::Dependency& dependency : stage.dependencies) add_to_key(dependency, values, key);
 }
 
 }  // namespace ulna

@@ -45,9 +45,20 @@ struct Plan {
   const std::byte* arena = nullptr;
 };
 
+// What a stage's last plan was made from. The next visits only the nodes that a change reaches.
+struct PlanHistory {
+  // False before the first plan, and after one that failed.
+  bool is_valid = false;
+  // Each dependency's part of the key.
+  std::vector<std::vector<int64_t>> keys;
+  // The open nodes that the last plan visited.
+  std::vector<const Stage::OpenNode*> visited;
+};
+
 // `values` holds, by id, the tensors of the constants, the inputs and the earlier stages' results. The entries of the
-// stage's own values are overwritten.
-Plan make_plan(const Program& program, const Stage& stage, std::vector<Tensor>& values, int threads);
+// stage's own values are overwritten, and must be left alone unless the values outlive the stage.
+Plan make_plan(const Program& program, const Stage& stage, std::vector<Tensor>& values, PlanHistory& history,
+               int threads);
 
 // Writes what the stage's plan depends on.
 void make_key(const Stage& stage, const std::vector<Tensor>& values, std::vector<int64_t>& key);

@@ -37,6 +37,7 @@ class Compiler {
       spell_out_lists(stage);
       drop_unread_lists(stage);
     }
+    for (Stage& stage : program_.stages) note_reads(stage);
     keep_only_needed_constants();
     return std::move(program_);
   }
@@ -197,14 +198,15 @@ class Compiler {
         if (const int64_t dim = value->shape()[axis]; !is_known(dim) && dim != kUnknown)
           sources.insert({dim, {value, axis}});
     };
-    for (auto& [node, entries] : stage.open_nodes) {
+    for (Stage::OpenNode& open : stage.open_nodes) {
+      const Node* node = open.node;
       std::ranges::for_each(node->inputs, note);
       const Value* result = node->output();
       const auto is_at_hand = [&](int64_t entry) { return is_known(entry) || sources.contains(entry); };
       if (facts(result).is_planned && result->type.dtype == DType::i64 && result->partly_known &&
           std::ranges::all_of(*result->partly_known, is_at_hand))
         for (const int64_t entry : *result->partly_known)
-          entries.push_back(is_known(entry) ? Stage::Entry{nullptr, entry} : sources[entry]);
+          open.entries.push_back(is_known(entry) ? Stage::Entry{nullptr, entry} : sources[entry]);
       std::ranges::for_each(node->outputs, note);
     }
   }
@@ -223,6 +225,21 @@ class Compiler {
     std::erase_if(stage.open_nodes, [](const Stage::OpenNode& open) { return open.node == nullptr; });
   }
 
+  void note_reads(Stage& stage) {
+    for (Stage::OpenNode& open : stage.open_nodes) {
+      const Node& node = *open.node;
+      for (const Stage::Entry& entry : open.entries)
+        if (entry.value) open.reads.push_back(entry.value->id);
+      for (const Value* input : node.inputs)
+        if (input && open.entries.empty() && !input->is_constant()) open.reads.push_back(input->id);
+      // A run overwrites the tensors of values that outlive their stage.
+      const bool is_planned = facts(node.output()).is_planned;
+      open.keeps_results = (!is_planned || node.outputs.size() == 1) &&
+                           std::ranges::none_of(node.outputs, [&](const Value* v) { return facts(v).outlives_stage; });
+      if (is_planned) open.planned = node.output();
+    }
+  }
+
   void keep_only_needed_constants() {
     std::vector<bool> is_needed(graph_.all_values().size());
     const auto need = [&](const Value* value) {
@@ -232,10 +249,10 @@ class Compiler {
     for (const Stage& stage : program_.stages) {
       for (const Step& step : stage.steps) std::ranges::for_each(step.inputs, need);
       if (stage.control) std::ranges::for_each(stage.control->inputs, need);
-      for (const auto& [node, entries] : stage.open_nodes)
-        for (size_t slot = 0; slot < node->inputs.size(); ++slot)
-          if (facts(node->output()).is_planned || node->op.traits().decide_shape.contains(slot))
-            need(node->inputs[slot]);
+      for (const Stage::OpenNode& open : stage.open_nodes)
+        for (size_t slot = 0; slot < open.node->inputs.size(); ++slot)
+          if (facts(open.node->output()).is_planned || open.node->op.traits().decide_shape.contains(slot))
+            need(open.node->inputs[slot]);
     }
     for (Value& value : graph_.all_values()) {
       if (!value.known.has_data()) continue;

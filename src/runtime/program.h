@@ -37,6 +37,12 @@ struct Stage {
     const Node* node;
     // If its result is known to hold just these, the planner writes them down, and needs none of the node's inputs.
     std::vector<Entry> entries = {};
+    // The ids of the values that the planner reads for it.
+    std::vector<int> reads = {};
+    // Whether its results stay as the last plan left them, so that the same reads need no visit.
+    bool keeps_results = false;
+    // Its result, if it keeps one that the planner computes.
+    const Value* planned = nullptr;
   };
 
   // The nodes that the planner visits, sorted: those whose shapes are not fixed, and those that it computes.

@@ -82,7 +82,9 @@ TEST_F(Runtime, AChainNeedsRoomForTwoValues) {
   std::vector<Tensor> values;
   for (const Value& value : loaded->graph.all_values())
     values.push_back(value.is_constant() ? value.known : Tensor::placeholder(value.type));
-  EXPECT_EQ(make_plan(loaded->program, loaded->program.stages[0], values, 1).arena_size, 2 * 256 * sizeof(float));
+  PlanHistory history;
+  EXPECT_EQ(make_plan(loaded->program, loaded->program.stages[0], values, history, 1).arena_size,
+            2 * 256 * sizeof(float));
 }
 
 TEST_F(Runtime, TooLargeAResultIsAnError) {

@@ -179,6 +179,28 @@ Graph random_graph(std::minstd_rand& random) {
   return graph;
 }
 
+TEST(Planner, KeepsOnlyWhatAChangeDoesNotReach) {
+  Graph graph;
+  const auto branch = [&](Value* x) {
+    return sum(graph, negated(graph, x), cast(graph, negated(graph, shape_of(graph, x)), DType::f32));
+  };
+  Value* first = branch(graph.add_input("a", {DType::f32, {kUnknown}}));
+  Value* second = branch(graph.add_input("b", {DType::f32, {kUnknown}}));
+  add_outputs(graph, {negated(graph, sum(graph, first, second)), negated(graph, second)});
+  const Model model = load(graph.clone(), {.optimize = false});
+  std::minstd_rand random(1);
+  int64_t lengths[] = {1, 1};
+  for (int run = 0; run < 300; ++run) {
+    int64_t& changed = lengths[random() % 2];
+    changed = random() % 2 == 0 ? 1 : static_cast<int64_t>(random() % 12);
+    const Tensors in = {wave({lengths[0]}, run), wave({lengths[1]}, run + 1)};
+    if (lengths[0] == lengths[1] || lengths[0] == 1 || lengths[1] == 1)
+      ASSERT_TRUE(all_match(model(in), interpret(graph, in))) << "run " << run;
+    else
+      ASSERT_THROW(model(in), Error) << "run " << run;
+  }
+}
+
 TEST(Planner, AgreesWithRunningNodeByNode) {
   std::minstd_rand random(1);
   for (int trial = 0; trial < 200; ++trial) {
