@@ -5,6 +5,7 @@
 #include "runtime/executor.h"
 #include "runtime/float_mode.h"
 #include "runtime/recycler.h"
+#include "runtime/rehearsal.h"
 
 namespace ulna {
 
@@ -232,16 +233,17 @@ void Session::prepare(std::span<const Shape> input_shapes) {
   auto stream = std::make_unique<Stream>(model);
   const std::vector<Tensor> inputs = within_model(model.name, [&] { return stream->zeros(input_shapes); });
   stream->copy_state(*stream_);
-  // The first run plans, and sizes the arena. The second takes it at that size, and the other side of each state.
-  for (int run = 0; run < 2; ++run) {
-    const std::vector<Tensor> outputs = stream->run_to_new(inputs);
-    check([&] {
-      stream->executor.require_real_time(std::vector<bool>(model.graph.inputs().size(), true));
-      for (size_t i = 0; i < stream->states.size(); ++i)
-        require(stream->current(i).shape == stream_->current(i).shape, "state \"{}\" changes its shape",
-                model.graph.inputs()[inputs.size() + i].name);
-    });
-  }
+  // The first run plans, and sizes the arena.
+  const std::vector<Tensor> outputs = stream->run_to_new(inputs);  // The check may read a condition among them.
+  check([&] {
+    stream->executor.require_real_time(std::vector<bool>(model.graph.inputs().size(), true));
+    for (size_t i = 0; i < stream->states.size(); ++i)
+      require(stream->current(i).shape == stream_->current(i).shape, "state \"{}\" changes its shape",
+              model.graph.inputs()[inputs.size() + i].name);
+  });
+  // The second takes it at that size, and the other side of each state.
+  const RealTimeRehearsal rehearsal;
+  stream->run_to_new(inputs);
   stream->copy_state(*stream_);
   stream_ = std::move(stream);
 }

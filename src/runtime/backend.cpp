@@ -1,5 +1,7 @@
 #include "ulna/backend/backend.h"
 
+#include "runtime/rehearsal.h"
+
 namespace ulna {
 namespace {
 
@@ -24,7 +26,11 @@ Step reference_step(const Node& node) {
     return step;
   }
   step.kernel = {"reference", [op = &node.op](Inputs, Outputs, int) {
-                   return Launch{[op](const Call& call) { evaluate(*op, call.in, call.out); }};
+                   return Launch{[op](const Call& call) {
+                     require(!RealTimeRehearsal::is_on(),
+                             "it needs the reference kernel, which is not fit for real time");
+                     evaluate(*op, call.in, call.out);
+                   }};
                  }};
   return step;
 }

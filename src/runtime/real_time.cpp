@@ -4,15 +4,6 @@
 #include "ulna/ops/shapes.h"
 
 namespace ulna {
-namespace {
-
-void require_no_allocation(const CompiledStep& step) {
-  if (step.is_view()) return;
-  require(*step.backend == "cpu", "it runs on backend {}, not on cpu", *step.backend);
-  require(step.kernel.name != "reference", "it has only the reference kernel, which allocates");
-}
-
-}  // namespace
 
 void refuse_loops(const Program& program) {
   for (const Stage& stage : program.stages) {
@@ -45,7 +36,9 @@ std::vector<bool> Executor::require_real_time(const std::vector<bool>& input_var
   for (const Node* node : graph.sorted())
     within(*node, [&] { subgraphs(*node).empty() ? follow(*node) : follow_branch(*node); });
   for (const Stage& stage : program_.stages)
-    for (const CompiledStep& step : stage.steps) within(*step.nodes[0], [&] { require_no_allocation(step); });
+    for (const CompiledStep& step : stage.steps)
+      require(step.is_view() || *step.backend == "cpu", "{}: it runs on backend {}, not on cpu", *step.nodes[0],
+              *step.backend);
 
   std::vector<bool> results;
   for (const Graph::Port& port : graph.outputs()) results.push_back(is_varying(port.value));
