@@ -30,6 +30,7 @@ constexpr Builder kBuilders[] = {
     {"Conv", depthwise_by_dots, Fuses::epilogue},
     {"Conv", depthwise, Fuses::epilogue},
     {"Conv", convolution, Fuses::epilogue},
+    {"MatMul", small_weight_matmul, Fuses::epilogue},
     {"MatMul", fully_connected, Fuses::epilogue},
     {"MatMul", batched_matmul, Fuses::epilogue},
     {"MatMul", byte_matmul},

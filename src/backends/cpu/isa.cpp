@@ -8,20 +8,21 @@
 
 #include "core/system.h"
 
-#define ULNA_DECLARE_SET(set)                \
-  namespace set {                            \
-  extern const TileRoutines kTiles;          \
-  extern const WindowRoutines kWindows;      \
-  extern const ConvertRoutines kConversions; \
-  extern const ElementRoutines kElements;    \
-  extern const RowRoutines kRows;            \
-  extern const ColumnRoutines kColumns;      \
-  extern const WinogradRoutines kWinograd;   \
-  extern const RecodeRoutines kRecoders;     \
+#define ULNA_DECLARE_SET(set)                        \
+  namespace set {                                    \
+  extern const TileRoutines kTiles;                  \
+  extern const WindowRoutines kWindows;              \
+  extern const ConvertRoutines kConversions;         \
+  extern const ElementRoutines kElements;            \
+  extern const RowRoutines kRows;                    \
+  extern const ColumnRoutines kColumns;              \
+  extern const WinogradRoutines kWinograd;           \
+  extern const RecodeRoutines kRecoders;             \
+  extern const SmallWeightRoutines kSmallWeights[2]; \
   }
 #define ULNA_ROUTINES(set)                                                                                  \
   set::kTiles, set::kWindows, set::kConversions, set::kElements, set::kRows, set::kColumns, set::kWinograd, \
-      set::kRecoders
+      set::kRecoders, set::kSmallWeights
 #define ULNA_DECLARE_EXTENSIONS(set)                                                                     \
   namespace set {                                                                                        \
   extern const Tile kByteTile, kWordTile, kBfloatTile, kPairedTile, kMatrixTile, kMatrixTilesOfParts[3]; \

@@ -33,6 +33,7 @@ struct Isa {
   const ColumnRoutines& columns;
   const WinogradRoutines& winograd;
   const RecodeRoutines& recoders;
+  const SmallWeightRoutines (&small_weights)[2];  // Of four bits, and of eight.
   std::span<const Recoding> recodings = {};
   // These are null where there are no dot products.
   const Tile* byte_tile = nullptr;

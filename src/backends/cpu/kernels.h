@@ -56,6 +56,7 @@ std::optional<Step> resize(const Request& request);
 std::optional<Step> roi_align(const Request& request);
 std::optional<Step> scatter(const Request& request);
 std::optional<Step> select_stored(const Request& request);
+std::optional<Step> small_weight_matmul(const Request& request);
 std::optional<Step> softmax(const Request& request);
 std::optional<Step> strided_copies(const Request& request);
 std::optional<Step> suppress_boxes(const Request& request);

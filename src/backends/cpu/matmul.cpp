@@ -4,6 +4,7 @@
 #include "backends/cpu/byte_panels.h"
 #include "backends/cpu/weights.h"
 #include "backends/cpu/work.h"
+#include "core/numbers.h"
 #include "ulna/ops/attention.h"
 
 namespace ulna::cpu {
@@ -90,8 +91,6 @@ Launch prepare_matmul(const Isa& isa, const ops::MatMul& op, const Epilogue& epi
   };
   return {run, 0, scratch.size(), out.count() * size.depth};
 }
-
-bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
 
 // The zero points of `count` lines from `first` on. Plain integers get them from an input, whose list repeats.
 std::span<const int32_t> zeros_of(const Tensor& operand, const Tensor& given, int64_t first, int64_t count,

@@ -228,6 +228,32 @@ TEST(CpuProducts, QuantizedFullyConnectedIsExact) {
   expect_like_reference(80, {"fully connected", 0}, [](Trial& trial) { return fully_connected(trial, trial.bytes()); });
 }
 
+TEST(CpuProducts, FloatsByWeightsThatStayQuantized) {
+  expect_like_reference(24, {"fully connected f32 by"}, [](Trial& trial) {
+    const int64_t depth = 32 * trial.between(15, 18);
+    const int64_t columns = trial.between(280, 330);
+    const int column_axis = trial.one_of({0, 1});
+    const int64_t block = trial.one_of({0, 16, 32});
+    const DType dtype = trial.one_of({DType::i8, DType::u8});
+    const int64_t span = trial.one_of({16, 17, 256});
+    const int64_t least = dtype == DType::i8 ? -span / 2 : 0;
+    const bool has_one_zero = trial.chance();
+    Quantization scales = {{}, {}, block > 0 ? 1 - column_axis : column_axis, block};
+    for (int64_t left = block > 0 ? depth / block * columns : trial.one_of<int64_t>({1, columns}); left > 0; --left) {
+      scales.scales.push_back(static_cast<float>(trial.between(1, 100)) / 1e3F / static_cast<float>(span));
+      scales.zeros.push_back(static_cast<int32_t>(least + (has_one_zero ? span / 2 : trial.between(0, span - 1))));
+    }
+    std::vector<double> numbers(depth * columns);
+    for (double& number : numbers) number = static_cast<double>(least + trial.between(0, span - 1));
+    Tensor weights = Tensor::uninitialized(
+        {Encoding::quantized(dtype, scales), column_axis == 0 ? Shape{columns, depth} : Shape{depth, columns}});
+    weights.write(numbers);
+    return trial.epilogue(trial.graph.add(ops::MatMul{false, column_axis == 0},
+                                          {trial.input({DType::f32, {trial.one_of({1, 3, 4, 9}), depth}}),
+                                           trial.graph.constant(weights), trial.constant({DType::f32, {columns}})}));
+  });
+}
+
 TEST(CpuProducts, PlainIntegersWithZeroPoints) {
   expect_like_reference(60, {"fully connected"}, [](Trial& trial) {
     const Shape sizes = trial.shape(3, 70);

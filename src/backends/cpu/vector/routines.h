@@ -135,6 +135,24 @@ struct RecodeRoutines {
   void (*add_shares)(const float* row, int64_t count, float* shares, float* peaks);
 };
 
+// Four vectors of columns of unsigned weights. Each word holds one column's next four or eight, from its low bits up.
+struct SmallPanel {
+  static constexpr int kVectors = 4;
+
+  const int32_t* words;
+  int64_t blocks, block;  // So many weights of a column share a scale.
+  // For each block and column: the scale, and 2^23 plus the zero point.
+  const float *scales, *origins;
+  int64_t origin_stride;  // 0 if all blocks have the same.
+};
+
+struct SmallWeightRoutines {
+  // Adds the products with one row to `sums`.
+  void (*multiply_row)(const SmallPanel&, const float* row, float* sums);
+  // Writes whole vectors of its columns as a panel of floats.
+  void (*expand)(const SmallPanel&, int64_t column, int64_t width, float* to);
+};
+
 // ---- Windows
 
 // One row of a depthwise convolution or a pooling, from column `first` up to `last`.
