@@ -139,13 +139,16 @@ TEST(CpuRecoded, AFilterBankKeepsItsFaintBands) {
 
 TEST(CpuRecoded, LayersKeepEachPromise) {
   for (const auto& [precision, tolerance] : kPromises) {
-    expect_like_reference(5, {.float_error = tolerance, .precision = precision}, [](Trial& trial) {
+    expect_like_reference(5, {.float_error = tolerance, .precision = precision}, [&](Trial& trial) {
       const int64_t columns = trial.between(225, 260);
       Value* bias = trial.constant({DType::f32, {columns}});
       if (trial.chance()) {
         const int64_t depth = trial.between(450, 640);
-        return trial.epilogue(trial.graph.add(ops::MatMul{}, {trial.input({DType::f32, {trial.between(1, 40), depth}}),
-                                                              trial.constant({DType::f32, {depth, columns}}), bias}));
+        Value* y = trial.graph.add(ops::MatMul{}, {trial.input({DType::f32, {trial.between(1, 40), depth}}),
+                                                   trial.constant({DType::f32, {depth, columns}}), bias});
+        // The promise is a share of the largest output. An upper bound would shrink that below bf16's own rounding.
+        if (precision != Precision::bf16) return trial.epilogue(y);
+        return trial.graph.add(ops::Binary{ops::BinaryFn::add}, {y, trial.input(y->type)});
       }
       const int64_t depth = trial.between(50, 55);
       const ops::Window window = {{2, 2}, {}, {1, 1}, {0, 1}};
