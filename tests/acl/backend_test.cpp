@@ -1,6 +1,7 @@
 // Random single operators on the plug-in, against the reference.
 #include <cmath>
 #include <numeric>
+#include <thread>
 
 #include "api/load.h"
 #include "backends/cpu/trial.h"
@@ -157,7 +158,8 @@ TEST(AclBackend, Normalization) {
 
 TEST(AclBackend, Softmax) {
   expect_on_acl(40, 15, [](Trial& trial, const Encoding& x) {
-    const Shape shape = trial.shape(trial.between(1, 4), 7);
+    Shape shape = trial.shape(trial.between(0, 3), 7);
+    shape.push_back(trial.between(1, trial.one_of({7, 40})));
     const ops::Softmax op = {static_cast<int>(trial.between(-1, shape.rank() - 1)), trial.chance(30),
                              trial.one_of({1.0F, 2.5F})};
     const int32_t least = x.dtype == DType::i8 ? -128 : 0;
@@ -254,11 +256,83 @@ TEST(AclBackend, TakesAnyBatch) {
   }
 }
 
+TEST(AclBackend, SessionsRunSideBySide) {
+  for (int seed = 0; seed < 8; ++seed) {
+    Trial trial(seed);
+    trial.graph.add_output("y", convolution(seed % 4 > 1)(trial, seed % 2 == 0 ? Encoding{DType::f32} : trial.bytes()));
+    const Model model = load(trial.graph.clone(), {.threads = 3, .backends = {"acl", "reference"}});
+    const Model reference = load(trial.graph.clone(), {.backends = {"reference"}});
+    std::vector<std::jthread> callers;
+    while (callers.size() < 3) {
+      const Type type = trial.inputs[0].type();
+      callers.emplace_back([&, inputs = std::vector{trial.tensor(type), trial.tensor(type)}] {
+        Session session = model.session();
+        for (const Tensor& x : inputs) expect_near(session({&x, 1})[0], reference(std::span(&x, 1))[0]);
+      });
+    }
+  }
+}
+
+// Returns the backend that took the node.
+std::string expect_right(Trial& trial, Value* result) {
+  trial.graph.add_output("result", result);
+  const Model model = load(trial.graph.clone(), {.backends = {"acl", "reference"}, .optimize = false});
+  const Model reference = load(trial.graph.clone(), {.backends = {"reference"}, .optimize = false});
+  expect_near(model(trial.inputs)[0], reference(trial.inputs)[0]);
+  return model.placement()[0].backend;
+}
+
+TEST(AclBackend, ReducesABatchOfNone) {
+  Trial trial(0);
+  Value* x = trial.graph.add_input("x", {DType::f32, {kUnknown, 5}});
+  trial.inputs = {trial.tensor({DType::f32, {0, 5}})};
+  EXPECT_EQ(expect_right(trial, trial.graph.add(ops::Reduce{ops::ReduceFn::product}, {x, list(trial, {0})})), "acl");
+}
+
+TEST(AclBackend, SoftmaxOfALongRowOfInt8) {
+  for (const bool log : {false, true}) {
+    for (const float scale : {0.01F, 0.04F, 0.11F, 0.13F}) {
+      Trial trial(0);
+      Tensor logits = trial.tensor({Encoding::quantized(DType::i8, scale, 0), {1000}});
+      std::vector<double> numbers(1000, -128);
+      numbers[3] = 127;
+      logits.write(numbers);
+      const Encoding result = Encoding::quantized(DType::i8, log ? 1.0F / 16 : 1.0F / 256, log ? 127 : -128);
+      const std::string backend =
+          expect_right(trial, trial.graph.add(ops::Softmax{-1, log}, {trial.input(logits)}, result));
+      EXPECT_EQ(backend == "acl", scale > (log ? 0.12 : 0.1)) << scale;
+    }
+  }
+}
+
+TEST(AclBackend, AddsABroadcastOfAFarOtherScale) {
+  for (const DType dtype : {DType::i8, DType::u8, DType::i16}) {
+    for (const float scale : {0.14F, 0.2F, 2.0F}) {
+      Trial trial(0);
+      const auto steps = [&](float size) { return Encoding::quantized(dtype, size, dtype == DType::u8 ? 128 : 0); };
+      Value* a = trial.input({steps(0.01F), {8, 1}});
+      Value* b = trial.input({steps(scale), {8, 40}});
+      expect_right(trial, trial.graph.add(ops::Binary{ops::BinaryFn::add}, {a, b}, steps(0.01F)));
+    }
+  }
+}
+
+TEST(AclBackend, L2PoolingOfZeros) {
+  for (const int rank : {2, 3}) {
+    Trial trial(0);
+    Tensor zeros = trial.tensor({DType::f32, image(trial, rank, 9)});
+    zeros.write(std::vector<double>(zeros.count()));
+    expect_right(trial, trial.graph.add(ops::Pool{ops::PoolFn::l2, Shape::filled(rank, 2)}, {trial.input(zeros)}));
+  }
+}
+
 TEST(AclBackend, SaysWhyItDeclines) {
   const std::tuple<Op, Type, std::string_view> cases[] = {
       {ops::Unary{ops::UnaryFn::sin}, {DType::f32, {4}}, "no function for sin"},
       {ops::Unary::relu(), {DType::f32, {1, kUnknown}}, "fixed shapes"},
       {ops::Unary::relu(), {DType::i32, {4}}, "does not compute in int32"},
+      {ops::Unary{ops::UnaryFn::hard_swish}, {Encoding::quantized(DType::i16, 0.01F, 0), {4}}, "not compute in int16"},
+      {ops::Transpose{}, {DType::i64, {2, 3}}, "can't transpose int64"},
       {ops::Softmax{}, {DType::f32, {2, 2, 2, 2, 2}}, "Compute Library refuses it"},
   };
   for (const auto& [op, type, reason] : cases) {

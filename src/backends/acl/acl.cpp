@@ -26,12 +26,27 @@ Task task_of(const Node& node) {
   return task;
 }
 
+Launch on_reference(const Task& task) {
+  return {[task](const Call& call) {
+    std::vector<Tensor> inputs = task.inputs;
+    for (size_t slot = 0; slot < call.in.size(); ++slot)
+      if (call.in[slot]) inputs[slot] = call.in[slot];
+    evaluate(task.op, inputs, call.out);
+    if (task.clamp) evaluate(*task.clamp, std::vector{call.out[0].clone()}, call.out);
+  }};
+}
+
 Launch launch(Task task, Inputs in, const Tensor& out, int threads) {
   if (out.count() == 0) return {[](const Call& /*call*/) {}};
   for (size_t slot = 0; slot < in.size(); ++slot)
     if (in[slot]) task.inputs[slot] = Tensor::placeholder(in[slot].type());
   task.output = out.type();
-  return {[layer = std::make_shared<Layer>(task, threads)](const Call& call) { layer->run(call); }};
+  try {
+    return {[layer = std::make_shared<Layer>(task, threads)](const Call& call) { layer->run(call); }};
+  } catch (const Error&) {
+    // The library took a batch of one but refuses this one, and it is too late for another backend.
+    return on_reference(task);
+  }
 }
 
 std::optional<std::string> refusal(const std::function<Task()>& task) {

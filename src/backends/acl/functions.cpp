@@ -105,6 +105,11 @@ void binary(const Task& task, Layer& layer) {
   const BinaryFn fn = task.op.as<ops::Binary>()->fn;
   require(task.output.dtype != DType::i8 || fn == BinaryFn::add || fn == BinaryFn::sub || fn == BinaryFn::mul,
           "it would round the negative numbers of {} upwards", fn);
+  // Past this ratio it leaves fixed point, for loops that can overflow or misread a broadcast.
+  for (const Tensor& input : task.inputs)
+    require(fn == BinaryFn::mul || !task.output.is_quantized() || !input.type().is_quantized_per_tensor() ||
+                input.type().scale() <= 15 * task.output.scale(),
+            "its {} needs input scales of at most 15 times the output's", fn);
   switch (fn) {
     case BinaryFn::add:
       return layer.add<arm::NEArithmeticAddition>(a, b, out, kSaturate);
@@ -215,6 +220,7 @@ void pool(const Task& task, Layer& layer) {
   }
   require_same_encoding(task);
   require(!x.type().is_quantized() || op.fn != ops::PoolFn::l2, "it has no quantized L2 pooling");
+  require(x.rank() < 5 || op.fn != ops::PoolFn::l2, "its L2 pooling in 3-D gives NaN for a window of zeros");
   const bool is_half = x.dtype() == DType::f16;
   if (x.rank() == 5)
     return layer.add<arm::NEPooling3dLayer>(layer.input(0), layer.output(), pooling_3d(op, axes, is_half));
@@ -269,6 +275,11 @@ void softmax(const Task& task, Layer& layer) {
   const auto axis = static_cast<int32_t>(reduction_axes({op.axis}, task.output.rank())[0]);
   require(op.beta > 0, "it needs a beta above 0");
   require(axis == 0 || !task.output.is_quantized(), "its quantized softmax is right only along the last axis");
+  // In whole vectors of int8 it cuts off at 127 steps below the maximum, so anything that far down must count for
+  // nothing.
+  if (const Type& x = task.inputs[0].type(); x.dtype == DType::i8 && x.shape[-1] >= 16)
+    require(127 * x.scale() * op.beta >= std::max(op.log ? 16.0 : 0.0, std::log(512 * x.shape[-1])),
+            "its int8 softmax would overrate the smallest inputs");
   if (op.log) return layer.add<arm::NELogSoftmaxLayer>(layer.input(0), layer.output(), op.beta, axis);
   layer.add<arm::NESoftmaxLayer>(layer.input(0), layer.output(), op.beta, axis);
 }
@@ -298,6 +309,7 @@ void transpose(const Task& task, Layer& layer) {
   const int rank = task.output.rank();
   for (int axis = order.rank(); axis < rank; ++axis) order.push_back(rank - 1 - axis);
   require(rank <= 4, "it transposes at most four axes");
+  require(size_of(task.output.dtype) <= 4, "it can't transpose {}", task.output.dtype);
   layer.add<arm::NEPermute>(layer.input(0), layer.output(), transposition(order));
 }
 
@@ -363,10 +375,10 @@ constexpr std::pair<std::string_view, void (*)(const Task&, Layer&)> kOperators[
 void add_functions(const Task& task, Layer& layer) {
   for (const auto& [name, add] : kOperators) {
     if (name != task.op.name()) continue;
-    // The library's integers saturate and round otherwise than ulna's.
+    // The library's plain integers saturate and round otherwise than ulna's, and its 16-bit kernels have gaps.
     const Type& x = task.inputs[0].type();
-    require(!task.op.traits().moved.empty() || is_float(x.dtype) || x.is_quantized(), "it does not compute in {}",
-            x.dtype);
+    require(!task.op.traits().moved.empty() || is_float(x.dtype) || (x.is_quantized() && size_of(x.dtype) == 1),
+            "it does not compute in {}", x.dtype);
     require(x.dtype == task.output.dtype, "it needs one element type, not {} and {}", x.dtype, task.output.dtype);
     const auto is_whole = [](const Type& type) { return !type.is_quantized() || type.is_quantized_per_tensor(); };
     require(is_whole(x) && is_whole(task.output), "it needs one scale for a whole tensor");
