@@ -1,5 +1,6 @@
 // Which of the library's functions does each operator. Beyond its own `validate`, these refuse only what it would
 // compute otherwise than the reference.
+#include <arm_compute/core/CPP/CPPTypes.h>
 #include <arm_compute/runtime/NEON/functions/NEActivationLayer.h>
 #include <arm_compute/runtime/NEON/functions/NEArithmeticAddition.h>
 #include <arm_compute/runtime/NEON/functions/NEArithmeticSubtraction.h>
@@ -116,6 +117,9 @@ void binary(const Task& task, Layer& layer) {
     case BinaryFn::sub:
       return layer.add<arm::NEArithmeticSubtraction>(a, b, out, kSaturate);
     case BinaryFn::mul:
+      // It chooses a kernel for SME2 even where it was built without one.
+      require(task.output.dtype != DType::i8 || !arm::CPUInfo::get().has_sme2(),
+              "its int8 mul crashes on cores with SME");
       return layer.add<arm::NEPixelWiseMultiplication>(a, b, out, 1.0F, kSaturate, arm::RoundingPolicy::TO_ZERO);
     case BinaryFn::div:
       return layer.add<arm::NEElementwiseDivision>(a, b, out);
