@@ -13,7 +13,7 @@ namespace {
 
 Panels panels_for(const Isa& isa, int64_t columns, int64_t depth) {
   const Tile& tile = Weights::choose_tile(isa, DType::u8, {1, columns, 1, depth, 0});
-  return {isa, tile, columns, round_up(ceil_div(depth, tile.operands == Operands::words ? 2 : 4), tile.steps_together)};
+  return {isa, tile, columns, steps_for(tile, depth)};
 }
 
 int64_t padded(int64_t bytes) { return round_up(bytes + 4 * kPadding, 64); }

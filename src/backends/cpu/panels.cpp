@@ -13,6 +13,11 @@ void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_
 
 }  // namespace
 
+int64_t steps_for(const Tile& tile, int64_t depth) {
+  const int64_t per_step = tile.operands == Operands::floats ? 1 : tile.operands == Operands::words ? 2 : 4;
+  return round_up(ceil_div(depth, per_step), tile.steps_together);
+}
+
 Panels::Panels(const Isa& isa, const Tile& tile, int64_t columns, int64_t steps)
     : isa_(&isa), tile_(&tile), columns_(columns), steps_(steps), width_(int64_t{tile.lanes} * tile.panel_vectors) {
   const int64_t before_last = std::max<int64_t>(ceil_div(columns, tile.lanes) - tile.widest_panel_vectors, 0);

@@ -8,6 +8,9 @@ namespace ulna::cpu {
 // The tap offsets of a product with one tap.
 inline constexpr int64_t kNoOffset = 0;
 
+// How many of the tile's steps hold so many numbers.
+int64_t steps_for(const Tile& tile, int64_t depth);
+
 class Panels {
  public:
   // A step is four bytes of a column.

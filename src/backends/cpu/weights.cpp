@@ -12,11 +12,6 @@ Tensor constant_input(const Node& node, ProductInput slot) {
   return node.input(slot) ? node.input(slot)->known : Tensor();
 }
 
-int64_t steps_for(const Tile& tile, int64_t depth) {
-  const int64_t per_step = tile.operands == Operands::floats ? 1 : tile.operands == Operands::words ? 2 : 4;
-  return round_up(ceil_div(depth, per_step), tile.steps_together);
-}
-
 // What a block of integers keeps in its scratch, before its sums: three numbers for each row.
 struct RowNumbers {
   explicit RowNumbers(const Weights::Block& block)
